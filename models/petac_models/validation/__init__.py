@@ -1,0 +1,1 @@
+"""Scoring corrected scans against their CT-corrected references, the statistics, and the report."""

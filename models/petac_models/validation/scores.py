@@ -1,0 +1,101 @@
+"""petac's own five scores of one result. docs/evaluation.md defines them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.body import body_mask
+from petac_imaging.physics.factors import correction_factor_error
+from petac_imaging.resample import resample
+from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Volume
+
+HIGHEST_HU = 3000.0
+LUNG_BELOW_HU = -500.0
+TUMOUR_FRACTION_OF_MAX = 0.4
+
+
+@dataclass(frozen=True)
+class Scores:
+    """None where a volume or a region is missing. A positive error means that ours is too high."""
+
+    mae_hu: float | None = None
+    correction_factor_percent: float | None = None
+    nmse_percent: float | None = None
+    lung_percent: float | None = None
+    tumour_percent: float | None = None
+
+
+def score(
+    *,
+    sct: Volume | None,
+    ac: Volume | None,
+    true_ct: Volume,
+    true_ac: Volume | None,
+    shape_only: bool,
+    ct_seen: Mask | None = None,
+) -> Scores:
+    """On the grid of `ac`, or else of `sct`. `true_ct` holds the patient only (see `without_table`), on any grid.
+
+    With `shape_only`, our PET is first scaled to the truth's mean in the body.
+    """
+    ours = ac or sct
+    if ours is None:
+        return Scores()
+    true_ct = clamped_on(true_ct, ours.grid)
+    body = body_mask(true_ct) if ct_seen is None else body_mask(true_ct) & ct_seen
+    scores: dict[str, float | None] = {}
+    if sct is not None:
+        scores |= ct_scores(clamped_on(sct, ours.grid), true_ct, body, ct_seen)
+    if ac is not None and true_ac is not None:
+        truth = resample(true_ac, ours.grid).array
+        scale = matching_scale(ac.array, truth, body) if shape_only else 1.0
+        scores |= pet_scores(ac.array * scale, truth, body, lung_mask(true_ct, body))
+    return Scores(**scores)
+
+
+def clamped_on(ct: Volume, grid: Grid) -> Volume:
+    return resample(ct.with_array(ct.array.clip(AIR_HU, HIGHEST_HU)), grid)
+
+
+def lung_mask(ct: Volume, body: Mask) -> Mask:
+    return body & (ct.array < LUNG_BELOW_HU)
+
+
+def matching_scale(ours: Array, truth: Array, body: Mask) -> float:
+    """The factor that gives our PET the truth's mean in the body."""
+    return float(truth[body].sum(dtype=np.float64) / ours[body].sum(dtype=np.float64))
+
+
+def ct_scores(sct: Volume, true_ct: Volume, body: Mask, ct_seen: Mask | None) -> dict[str, float | None]:
+    factor = correction_factor_error(sct, completed(true_ct, sct, ct_seen))
+    mae_hu = float(np.abs(sct.array[body] - true_ct.array[body]).mean(dtype=np.float64))
+    return {"mae_hu": mae_hu, "correction_factor_percent": 100 * factor}
+
+
+def completed(true_ct: Volume, sct: Volume, ct_seen: Mask | None) -> Volume:
+    """Where the CT saw nothing it takes our values, so that what lies there counts neither for nor against us."""
+    return true_ct if ct_seen is None else true_ct.with_array(np.where(ct_seen, true_ct.array, sct.array))
+
+
+def pet_scores(ours: Array, truth: Array, body: Mask, lung: Mask | None) -> dict[str, float | None]:
+    return {
+        "nmse_percent": nmse_percent(ours[body], truth[body]),
+        "lung_percent": None if lung is None else mean_error_percent(ours, truth, lung),
+        "tumour_percent": mean_error_percent(ours, truth, tumour_mask(truth)),
+    }
+
+
+def nmse_percent(ours: Array, truth: Array) -> float:
+    return float(100 * np.square(ours - truth, dtype=np.float64).sum() / np.square(truth, dtype=np.float64).sum())
+
+
+def mean_error_percent(ours: Array, truth: Array, region: Mask) -> float | None:
+    """The ratio of the means, less one."""
+    total = truth[region].sum(dtype=np.float64)
+    return float(100 * (ours[region].sum(dtype=np.float64) / total - 1)) if total > 0 else None
+
+
+def tumour_mask(truth: Array) -> Mask:
+    labels, _ = ndimage.label(truth > TUMOUR_FRACTION_OF_MAX * truth.max())
+    return labels == 1 + np.bincount(labels[labels > 0], minlength=2)[1:].argmax()
