@@ -1,0 +1,50 @@
+"""Transposed convolutions as plain ones followed by a shuffle, which the CPU runtimes compute faster."""
+
+import copy
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+Transposed = nn.ConvTranspose2d | nn.ConvTranspose3d
+
+
+class SubpixelConvolution(nn.Module):
+    """One output map for each offset within the stride, then interleaved.
+
+    The weights are rearranged inside the graph, where a runtime folds them once. The file thus keeps them under their
+    trained names and shapes, and training can start from it.
+    """
+
+    def __init__(self, source: Transposed) -> None:
+        super().__init__()
+        self.weight, self.bias = source.weight, source.bias
+        self.maps_in, self.maps = source.in_channels, source.out_channels
+        self.rank, self.stride, self.crop = len(source.stride), source.stride[0], int(source.padding[0])
+        self.taps = source.kernel_size[0] // self.stride
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rank, stride, taps = self.rank, self.stride, self.taps
+        tap_axes, offset_axes = range(2, 2 + 2 * rank, 2), range(3, 2 + 2 * rank, 2)
+        weight = self.weight.reshape(self.maps_in, self.maps, *(taps, stride) * rank).flip(*tap_axes)
+        weight = weight.permute(1, *offset_axes, 0, *tap_axes).reshape(-1, self.maps_in, *(taps,) * rank)
+        bias = None if self.bias is None else self.bias[:, None].expand(-1, stride**rank).reshape(-1)
+        maps = (functional.conv3d if rank == 3 else functional.conv2d)(maps, weight, bias, padding=taps - 1)
+        sizes = [int(size) for size in maps.shape[2:]]
+        maps = maps.reshape(-1, self.maps, *(stride,) * rank, *sizes)
+        maps = maps.permute(0, 1, *(axis for index in range(rank) for axis in (2 + rank + index, 2 + index)))
+        maps = maps.reshape(-1, self.maps, *(size * stride for size in sizes))
+        return maps[(..., *(slice(self.crop, -self.crop),) * rank)] if self.crop else maps
+
+
+def _rewritable(layer: Transposed) -> bool:
+    same_on_all_axes = all(len(set(values)) == 1 for values in (layer.kernel_size, layer.stride, layer.padding))
+    plain = layer.groups == 1 and set(layer.dilation) == {1} and not any(layer.output_padding)
+    return same_on_all_axes and plain and layer.kernel_size[0] % layer.stride[0] == 0
+
+
+def without_transposed_convolutions(network: nn.Module) -> nn.Module:
+    network = copy.deepcopy(network)
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, Transposed) and _rewritable(layer):
+            network.set_submodule(name, SubpixelConvolution(layer))
+    return network

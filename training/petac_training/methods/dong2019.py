@@ -1,0 +1,83 @@
+"""Dong et al. 2019: a 3D CycleGAN between the NAC and the CT, trained on pairs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+
+from petac_models.channels import Hounsfield
+from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
+from petac_training.method import Batch, Method
+from petac_training.networks.dong import Generator, discriminator
+from petac_training.tables import at_least
+
+HOUNSFIELD = Hounsfield()
+TISSUE_HU = -400.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    width: int = at_least(1)  # maps of the first layer
+    growth: int = at_least(1)  # the dense blocks' k
+    dense_blocks: int = at_least(1)
+    learning_rate: float = at_least(0)
+    adversarial: float = at_least(0)  # lambda_adv
+    cycle: float = at_least(0)  # lambda^cycle
+    synthetic: float = at_least(0)  # lambda^syn
+    absolute: float = at_least(0)  # lambda_MAL
+    gradient: float = at_least(0)  # lambda_GML
+
+
+class Training(Method):
+    Settings = Settings
+    needs = ("sct",)
+    channels = (HOUNSFIELD,)
+    correction = "physics"
+
+    def __init__(self, settings: "Settings") -> None:
+        super().__init__()
+        self.settings = settings
+        self.network = Generator(settings.width, settings.growth, settings.dense_blocks)
+        self.inverse = Generator(settings.width, settings.growth, settings.dense_blocks)
+        self.judges = nn.ModuleDict({"ct": discriminator(settings.width), "nac": discriminator(settings.width)})
+
+    def optimisers(self) -> dict[str, list[Optimizer]]:
+        groups = {
+            "generators": [*self.network.parameters(), *self.inverse.parameters()],
+            "discriminators": [*self.judges.parameters()],
+        }
+        return {name: [Adam(group, self.settings.learning_rate, (0.5, 0.999))] for name, group in groups.items()}
+
+    def rate(self, fraction: float) -> float:
+        return min(1.0, 2 * (1 - fraction))
+
+    def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
+        seen, weights = batch["seen"], self.settings
+        real = {"ct": batch["sct"], "nac": batch["input"].clamp(-1, 1)}  # a tanh can reach no further
+        fake = {"ct": self.network(batch["input"]), "nac": self.inverse(real["ct"])}
+        cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
+
+        def judged(images: dict[str, Tensor], as_real: bool) -> Tensor:
+            # Blanked on both sides, so that the edge of the CT's view gives a discriminator no clue.
+            blanked = {name: torch.where(seen > 0, image, -1.0) for name, image in images.items()}
+            return torch.stack([cross_entropy(self.judges[name](blanked[name]), as_real) for name in real]).sum()
+
+        terms = {"adversarial": weights.adversarial * judged(fake, as_real=True)}
+        for name, images, weight in (("cycle", cycled, weights.cycle), ("synthetic", fake, weights.synthetic)):
+            pairs = [(images[domain], real[domain], seen) for domain in real]
+            terms[f"{name}_absolute"] = weight * weights.absolute * sum(absolute_error(*pair) for pair in pairs)
+            terms[f"{name}_gradient"] = weight * weights.gradient * sum(gradient_magnitude_distance(*p) for p in pairs)
+        yield "generators", terms
+        detached = {name: image.detach() for name, image in fake.items()}
+        yield "discriminators", {"fake": judged(detached, as_real=False), "real": judged(real, as_real=True)}
+
+    def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
+        hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2
+        error_hu = (self.network(batch["input"]).float() - batch["sct"]).abs() * hu_per_unit * batch["seen"]
+        tissue = ((batch["sct"] + 1) * hu_per_unit + HOUNSFIELD.low_hu > TISSUE_HU) * batch["seen"]
+        return {
+            "mae_hu": (error_hu.sum(), batch["seen"].sum()),
+            "tissue_mae_hu": ((error_hu * tissue).sum(), tissue.sum()),
+        }

@@ -1,0 +1,53 @@
+"""Ma et al. 2024: Pix2Pix from a slice of the NAC to a slice of the corrected PET."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.optim import Adam, Optimizer
+
+from petac_models.channels import Suv
+from petac_training.losses import absolute_error, cross_entropy
+from petac_training.method import Batch, Method
+from petac_training.networks.ma import Generator, PatchGAN
+from petac_training.tables import at_least
+
+
+@dataclass(frozen=True)
+class Settings:
+    width: int = at_least(1)  # maps of the first layer
+    levels: int = at_least(2)  # each halves the slice
+    learning_rate: float = at_least(0)
+    l1: float = at_least(0)  # against an adversarial loss of weight 1
+    clip_suv: float = at_least(1)
+
+
+class Training(Method):
+    Settings = Settings
+    needs = ("pet",)
+    correction = "direct"
+
+    def __init__(self, settings: "Settings") -> None:
+        super().__init__()
+        self.settings, self.channels = settings, (Suv(settings.clip_suv),)
+        self.network = Generator(settings.width, settings.levels)
+        self.judge = PatchGAN(settings.width)
+
+    def optimisers(self) -> dict[str, list[Optimizer]]:
+        networks = {"generator": self.network, "discriminator": self.judge}
+        rate = self.settings.learning_rate
+        return {name: [Adam(network.parameters(), rate, (0.5, 0.999))] for name, network in networks.items()}
+
+    def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
+        nac, real = batch["input"], batch["pet"]
+        fake = self.network(nac)
+        # Isola et al. halve the discriminator's loss, to slow it against the generator.
+        on_fake = cross_entropy(self.judge(nac, fake.detach()), real=False) / 2
+        yield "discriminator", {"fake": on_fake, "real": cross_entropy(self.judge(nac, real), real=True) / 2}
+        adversarial = cross_entropy(self.judge(nac, fake), real=True)
+        l1 = self.settings.l1 * absolute_error(fake, real, batch["seen"])
+        yield "generator", {"adversarial": adversarial, "l1": l1}
+
+    def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
+        error = self.network(batch["input"]).float().clamp(0, 1) - batch["pet"]
+        return {"nmse": (error.square().sum(), batch["pet"].square().sum())}

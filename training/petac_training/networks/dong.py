@@ -1,0 +1,89 @@
+"""The self-attention U-Net and the discriminator of Dong et al. 2019. docs/papers.md lists what the paper leaves open."""
+
+import torch
+from torch import Tensor, nn
+
+DENSE_LAYERS = 5  # and a sixth that shortens their maps
+
+
+def _activated(convolution: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
+    maps = convolution.out_channels
+    # One group a map is instance normalisation; unlike InstanceNorm3d it keeps the channels-last layout.
+    return nn.Sequential(convolution, nn.GroupNorm(maps, maps), nn.ReLU())
+
+
+def _layer(maps_in: int, maps_out: int) -> nn.Sequential:
+    return _activated(nn.Conv3d(maps_in, maps_out, 3, padding=1, bias=False))
+
+
+class DenseBlock(nn.Module):
+    """Five layers that each add k maps to all the earlier ones, and one that shortens them to k."""
+
+    def __init__(self, maps_in: int, k: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(_layer(maps_in + index * k, k) for index in range(DENSE_LAYERS))
+        self.shorten = nn.Conv3d(maps_in + DENSE_LAYERS * k, k, 1)
+        # It starts close to passing the block's input on. From random weights, nine blocks in a row are chaotic:
+        # they learn slowly, and they turn rounding errors into visible ones.
+        with torch.no_grad():
+            self.shorten.weight.mul_(0.1).add_(torch.eye(k, self.shorten.in_channels)[..., None, None, None])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for layer in self.layers:
+            maps = torch.cat([maps, layer(maps)], 1)
+        return self.shorten(maps)
+
+
+class AttentionGate(nn.Module):
+    """Weights a skip connection by the decoder's maps, and then joins the two."""
+
+    def __init__(self, skip_maps: int, gate_maps: int) -> None:
+        super().__init__()
+        inner = max(skip_maps // 2, 1)
+        self.skip = nn.Conv3d(skip_maps, inner, 1, bias=False)
+        self.gate = nn.Conv3d(gate_maps, inner, 1)
+        self.attention = nn.Conv3d(inner, 1, 1)
+
+    def forward(self, skip: Tensor, gate: Tensor) -> Tensor:
+        attention = self.attention((self.skip(skip) + self.gate(gate)).relu()).sigmoid()
+        return torch.cat([skip * attention, gate], 1)
+
+
+class Generator(nn.Module):
+    def __init__(self, width: int, k: int, blocks: int) -> None:
+        super().__init__()
+        self.encode = nn.ModuleList([_layer(1, width), _layer(width, 2 * width)])
+        self.pool = nn.MaxPool3d(2)
+        self.dense = nn.Sequential(*(DenseBlock(k if index else 2 * width, k) for index in range(blocks)))
+        self.gates = nn.ModuleList(
+            [AttentionGate(2 * width, k), AttentionGate(2 * width, 2 * width), AttentionGate(width, width)]
+        )
+        # The output starts flat, so that the paired loss decides what means bright. From random weights the heavier
+        # cycle loss often settles on a negative image, which satisfies it just as well.
+        last = nn.Conv3d(2 * width, 1, 3, padding=1)
+        nn.init.zeros_(last.weight)
+        self.decode = nn.ModuleList(
+            [
+                _activated(nn.ConvTranspose3d(2 * width + k, 2 * width, 2, stride=2, bias=False)),
+                _activated(nn.ConvTranspose3d(4 * width, width, 2, stride=2, bias=False)),
+                nn.Sequential(last, nn.Tanh()),
+            ]
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        fine = self.encode[0](image)
+        middle = self.encode[1](self.pool(fine))
+        coarse = self.pool(middle)
+        maps = self.dense(coarse)
+        for skip, gate, decode in zip((coarse, middle, fine), self.gates, self.decode, strict=True):
+            maps = decode(gate(skip, maps))
+        return maps
+
+
+def discriminator(width: int) -> nn.Sequential:
+    """Three convolutions with pooling. It gives logits: the paper's sigmoid is part of the loss."""
+    return nn.Sequential(
+        *(nn.Conv3d(1, width, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool3d(2)),
+        *(nn.Conv3d(width, 2 * width, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool3d(2)),
+        *(nn.Conv3d(2 * width, 1, 3, padding=1), nn.MaxPool3d(2)),
+    )

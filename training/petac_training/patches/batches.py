@@ -1,0 +1,73 @@
+"""Which patches make up each step's batch. A batch depends on its number and the seed alone, so resuming is exact."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from petac_models.tiling import Tiling
+from petac_training.method import Batch
+from petac_training.patches.source import Source
+from petac_training.recipe import Sampling
+
+
+class Batches(Dataset[Batch]):
+    def __init__(self, sources: Sequence[Source], tiling: Tiling, sampling: Sampling, size: int, seed: int) -> None:
+        self.sources, self.tiling, self.sampling, self.size, self.seed = sources, tiling, sampling, size, seed
+        # With random patches too, an epoch has as many of them as it takes to tile the cohort.
+        self._counts = np.array([math.ceil(len(self._tiles(source)) / size) for source in sources])
+        self.per_epoch = int(self._counts.sum())
+
+    def __getitem__(self, number: int) -> Batch:
+        random = np.random.default_rng([self.seed, 0, number])
+        if self.sampling.order == "tiles":
+            places = self._next_tiles(number)
+        else:
+            chosen = [self.sources[index] for index in random.integers(len(self.sources), size=self.size)]
+            places = [(source, self._near_body(source, random)) for source in chosen]
+        return self._stack(places, self.sampling.mirror & (random.random(len(places)) < 0.5))
+
+    def validation(self, index: int) -> Iterator[Batch]:
+        """The same patches of one exam every time: all its tiles, or one random batch."""
+        source = self.sources[index]
+        if self.sampling.order == "tiles":
+            starts = self._tiles(source)
+        else:
+            random = np.random.default_rng([self.seed, 1, index])
+            starts = np.array([self._near_body(source, random) for _ in range(self.size)])
+        for first in range(0, len(starts), self.size):
+            yield self._stack([(source, start) for start in starts[first : first + self.size]], np.zeros(self.size))
+
+    def _next_tiles(self, number: int) -> list[tuple[Source, np.ndarray]]:
+        """An epoch takes the exams in a random order, and each exam's tiles in a random order."""
+        epoch, number = divmod(number, self.per_epoch)
+        order = np.random.default_rng([self.seed, 2, epoch]).permutation(len(self.sources))
+        ends = np.cumsum(self._counts[order])
+        turn = int(np.searchsorted(ends, number, side="right"))
+        source, batch = self.sources[order[turn]], ends[turn] - 1 - number
+        starts = np.random.default_rng([self.seed, 3, epoch, turn]).permutation(self._tiles(source))
+        # An exam's last batch is filled from its first, since batch normalisation suffers from a batch of one.
+        return [(source, starts[(batch * self.size + offset) % len(starts)]) for offset in range(self.size)]
+
+    def _tiles(self, source: Source) -> np.ndarray:
+        start, shape = source.window
+        return np.array(list(product(*self.tiling.starts(shape)))) + start
+
+    def _near_body(self, source: Source, random: np.random.Generator) -> np.ndarray:
+        patch, (start, shape) = np.array(self.tiling.patch), np.array(source.window)
+        low, high = start - self.sampling.jitter, start + shape - patch + self.sampling.jitter
+        # Drawn a little wide and pulled back in, or the outermost voxels would hardly ever be seen.
+        margin = np.where(shape > patch, patch // 8, 0)
+        corner = random.integers(low - margin, high + margin, endpoint=True).clip(low, high)
+        return corner.clip(1 - patch, np.subtract(source.exam.grid.shape, 1))
+
+    def _stack(self, places: list[tuple[Source, np.ndarray]], mirrored: np.ndarray) -> Batch:
+        patches = [source.patch(tuple(start.tolist()), self.tiling.patch) for source, start in places]
+        batch = {}
+        for name in patches[0]:
+            arrays = [patch[name][..., :: -1 if flip else 1] for patch, flip in zip(patches, mirrored, strict=True)]
+            batch[name] = torch.from_numpy(np.stack(arrays, dtype=np.float32)).view(-1, 1, *self.tiling.network_patch)
+        return batch

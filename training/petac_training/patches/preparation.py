@@ -1,0 +1,96 @@
+"""What is worked out from a cohort before the first step."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, get_args
+
+import numpy as np
+
+from petac_imaging.facts import Scanner
+from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
+from petac_imaging.volume import Unit
+from petac_models.normalisation import ClippedSuv, Normalisation, Nyul, robust_level
+from petac_models.tiling import Tiling
+from petac_training.cohort import Exam
+from petac_training.method import Method
+from petac_training.patches.scale import nac_units_per_ac_unit
+from petac_training.patches.source import STORED, Source, scaled_nac, suv_factor
+from petac_training.tables import from_table, mistake
+
+NORMALISATIONS = {kind.kind: kind for kind in get_args(Normalisation)}
+
+log = logging.getLogger(__name__)
+
+
+def read_normalisation(table: dict[str, Any]) -> Normalisation:
+    if (kind := NORMALISATIONS.get(str(table.get("kind")))) is None:
+        raise mistake("normalisation.kind", f"must be one of {', '.join(NORMALISATIONS)}")
+    return from_table(kind, table, "normalisation")
+
+
+def takes_suv(normalisation: dict[str, Any], method: Method) -> bool:
+    return normalisation.get("kind") in (ClippedSuv.kind, Nyul.kind) or "pet" in method.needs
+
+
+def usable(exams: Sequence[Exam], method: Method, in_suv: bool) -> list[Exam]:
+    """The training and validation exams that hold what the method needs."""
+    faults = [(exam, _lack(exam, method, in_suv)) for exam in exams if exam.split != "test"]
+    if not any(exam.split == "train" and fault is None for exam, fault in faults):
+        why = "; ".join(f"{exam.name} lacks {fault}" for exam, fault in faults[:3] if fault)
+        raise Refusal(
+            "no_exams", f"No exam can be trained on: {why or 'none is in the train split'}. Add some that can."
+        )
+    for exam, fault in faults:
+        if fault:
+            log.warning("Exam %s is left out: it lacks %s.", exam.name, fault)
+    return [exam for exam, fault in faults if fault is None]
+
+
+def _lack(exam: Exam, method: Method, in_suv: bool) -> str | None:
+    names = {STORED[part] for part in method.needs}
+    if "ac" in names and "ac" not in exam.units:
+        return "a corrected PET"
+    needs_physics = "ac" in method.needs and exam.units["nac"] is Unit.PROPORTIONAL
+    if ("ct" in names or needs_physics) and "ct" not in exam.units:
+        return "a CT"
+    mixed_units = "ac" in method.needs and (exam.units["ac"] is Unit.SUV_BW) != (exam.units["nac"] is Unit.SUV_BW)
+    if ((in_suv or mixed_units) and not suv_factor(exam, "nac")) or (
+        "pet" in method.needs and not suv_factor(exam, "ac")
+    ):
+        return "an SUV factor"
+    return None
+
+
+def fitted_tiling(tiling: Tiling, exams: Sequence[Exam]) -> Tiling:
+    """A voxel size that the recipe leaves open becomes the cohort's, since the network will know no other.
+
+    A 2D network takes slices of any thickness.
+    """
+    usual_mm = np.quantile([exam.grid.upright().spacing_mm for exam in exams], 0.5, axis=0, method="lower").tolist()
+    z, y, x = (given or usual for given, usual in zip(tiling.spacing_mm, usual_mm, strict=True))
+    return replace(tiling, spacing_mm=(tiling.spacing_mm[0] if tiling.patch[0] == 1 else z, y, x))
+
+
+def fitted_normalisation(table: dict[str, Any], tiling: Tiling, exams: Sequence[Exam]) -> dict[str, Any]:
+    if table.get("kind") == Nyul.kind and "standard" not in table:
+        volumes = (resample(scaled_nac(exam, in_suv=True)[0], tiling.grid_for(exam.grid)) for exam in exams)
+        table = table | {"standard": Nyul.fit(volumes).standard}
+    return asdict(read_normalisation(table))
+
+
+def measure(
+    exam: Exam, tiling: Tiling, normalisation: dict[str, Any], method: Method, scales: dict[Scanner, float]
+) -> Source:
+    """For an exam on the model's grid."""
+    volume, input_factor = scaled_nac(exam, takes_suv(normalisation, method))
+    factors = {"input": input_factor} | dict.fromkeys(method.needs, 1.0)
+    if "pet" in factors:
+        factors["pet"] = suv_factor(exam, "ac") or 1.0
+    if {"nac", "ac"} & factors.keys():
+        factors["nac"] = input_factor / robust_level(volume)
+    if "ac" in factors:
+        factors["ac"] = factors["nac"] * nac_units_per_ac_unit(exam, scales)
+    curve = read_normalisation(normalisation).for_scan(volume)
+    return Source(exam, tiling.window(volume), curve, factors, method.channels)

@@ -1,0 +1,56 @@
+"""What a run was trained on, for its card. Nothing here identifies a patient or a folder."""
+
+from typing import Any
+
+from petac_imaging.volume import Unit
+from petac_training.cohort import Exam
+from petac_training.patches.source import exam_key
+from petac_training.runs.folder import Record
+
+ADULT_YEARS = 18
+
+
+def summary(exam: Exam) -> dict[str, Any]:
+    facts, scanner = exam.facts, exam.facts.scanner
+    return {
+        "key": exam_key(exam),
+        "evidence": "simulated" if exam.simulated else "measured",
+        "calibrated": exam.units["nac"] is not Unit.PROPORTIONAL,
+        "scanner": {"manufacturer": scanner.manufacturer, "model": scanner.model, "units": scanner.units},
+        "tracer": facts.tracer,
+        "nuclide": facts.nuclide,
+        "age_from_years": None if facts.age_years is None else min(int(facts.age_years), ADULT_YEARS),
+    }
+
+
+def trained_on(record: Record, steps: int) -> str:
+    simulated = sum(exam["evidence"] == "simulated" for exam in record.exams)
+    counts = {"simulated": simulated, "real": len(record.exams) - simulated}
+    exams = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    own = f"{steps:,} steps on {exams} exam{'s' * (len(record.exams) > 1)}."
+    return " Then ".join([*record.started_from, own])
+
+
+def input_scale(record: Record, in_suv: bool) -> str:
+    if not in_suv:
+        return "relative"
+    return "suv" if all(exam["calibrated"] for exam in record.exams) else "scanner-suv"
+
+
+def scope(record: Record, in_suv: bool) -> dict[str, Any]:
+    """The cohort's tracers, nuclides, ages and scanners. Simulated exams stand for any scanner."""
+    found: dict[str, list[dict[str, Any]]] = {"tracers": [], "nuclides": [], "ages": [], "scanners": []}
+    tied_to_scanners = input_scale(record, in_suv) == "scanner-suv"
+    for exam in record.exams:
+        any_scanner = exam["evidence"] == "simulated" and not tied_to_scanners
+        entries = {
+            "tracers": {"name": exam["tracer"]},
+            "nuclides": {"name": exam["nuclide"]},
+            "ages": {"low_years": exam["age_from_years"]},
+            "scanners": {} if any_scanner else exam["scanner"],
+        }
+        for name, entry in entries.items():
+            if None not in entry.values() and (entry := entry | {"evidence": exam["evidence"]}) not in found[name]:
+                found[name].append(entry)
+    youngest_last = sorted(found["ages"], key=lambda entry: entry["low_years"], reverse=True)
+    return found | {"ages": list({entry["evidence"]: entry for entry in youngest_last}.values())}
