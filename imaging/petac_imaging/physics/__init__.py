@@ -1,0 +1,1 @@
+"""Attenuation, projection and reconstruction, slice by slice."""

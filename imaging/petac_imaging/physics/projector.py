@@ -1,0 +1,97 @@
+"""A parallel-beam projector held as sparse matrices, which multiply all slices at once."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from petac_imaging.volume import Array, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Projector:
+    """Images are handled as columns, (pixel in the field of view, slice).
+
+    A sinogram is (angle, radial bin, time-of-flight bin, slice) and holds line integrals over centimetres. Its angles
+    are stored subset after subset.
+    """
+
+    field: Mask
+    radius_mm: Array  # of each pixel in the field
+    subsets: tuple[sparse.csc_array, ...]
+    subset_shape: tuple[int, int, int]
+
+    def columns(self, array: Array) -> Array:
+        return np.ascontiguousarray(array[:, self.field].T, dtype=np.float32)
+
+    def image(self, columns: Array) -> Array:
+        array = np.zeros((columns.shape[1], *self.field.shape), np.float32)
+        array[:, self.field] = columns.T
+        return array
+
+    def project_subset(self, subset: int, columns: Array) -> Array:
+        return (self.subsets[subset] @ columns).reshape(*self.subset_shape, -1)
+
+    def back_project_subset(self, subset: int, sinogram: Array) -> Array:
+        full = np.broadcast_to(sinogram, (*self.subset_shape, sinogram.shape[-1]))
+        return self.subsets[subset].T @ full.reshape(-1, sinogram.shape[-1])
+
+    def project(self, columns: Array) -> Array:
+        return np.concatenate([self.project_subset(subset, columns) for subset in range(len(self.subsets))])
+
+    def line_integrals(self, columns: Array) -> Array:
+        """Whole lines: one time-of-flight bin."""
+        return self.project(columns).sum(axis=2, keepdims=True)
+
+    def split(self, sinogram: Array) -> list[Array]:
+        return np.split(sinogram, len(self.subsets))
+
+    def mean_over_lines(self, sinogram: Array) -> Array:
+        """For each pixel, the mean of a sinogram over the lines through it."""
+        total = sum(self.back_project_subset(subset, part) for subset, part in enumerate(self.split(sinogram)))
+        weight = sum(matrix.sum(axis=0) for matrix in self.subsets)
+        return np.asarray(total / np.asarray(weight)[:, None], dtype=np.float32)
+
+
+@lru_cache(maxsize=24)
+def projector(
+    size: int, pixel_mm: float, angles: int = 64, subsets: int = 8, tof_fwhm_mm: float | None = None
+) -> Projector:
+    """For square slices of `size` pixels; the field of view is the inscribed circle.
+
+    A pixel is shared linearly between two radial bins and, with time of flight, between two bins `tof_fwhm_mm` apart.
+    That triangle has the variance of the Gaussian kernel within 8 %, at a fraction of its cost.
+    """
+    y, x = (np.indices((size, size)) - (size - 1) / 2) * pixel_mm
+    half_mm = (size - 1) / 2 * pixel_mm
+    field = np.hypot(x, y) <= half_mm
+    x, y = x[field][:, None], y[field][:, None]
+    per_subset = angles // subsets
+    radial_bins = size + 2
+    tof_bins = 1 if tof_fwhm_mm is None else int(2 * half_mm / tof_fwhm_mm) + 3
+    matrices = []
+    # Successive subsets lie far apart in angle, which makes OSEM converge evenly.
+    for first in np.argsort(np.arange(subsets) * 0.618 % 1):
+        index = first + subsets * np.arange(per_subset)
+        theta = np.pi * (index + 0.5) / angles
+        rows, weights = _shared((x * np.cos(theta) + y * np.sin(theta) + half_mm) / pixel_mm + 0.5)
+        rows += radial_bins * np.arange(per_subset)[:, None]
+        if tof_fwhm_mm is not None:
+            # The bins shift from angle to angle, so that their edges leave no pattern in the image.
+            bins, shares = _shared((y * np.cos(theta) - x * np.sin(theta) + half_mm) / tof_fwhm_mm + index * 0.382 % 1)
+            rows = rows[..., None] * tof_bins + bins[..., None, :]
+            weights = weights[..., None] * shares[..., None, :]
+        starts = np.arange(len(x) + 1, dtype=np.int32) * rows[0].size
+        values = (weights.ravel() * pixel_mm / 10).astype(np.float32)
+        shape = (per_subset * radial_bins * tof_bins, len(x))
+        matrices.append(sparse.csc_array((values, rows.ravel(), starts), shape=shape))
+    radius_mm = np.hypot(x, y).astype(np.float32)
+    return Projector(field, radius_mm, tuple(matrices), (per_subset, radial_bins, tof_bins))
+
+
+def _shared(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two bins around each position and their shares, along a new last axis."""
+    low = np.floor(position)
+    share = position - low
+    return np.stack([low, low + 1], axis=-1).astype(np.int32), np.stack([1 - share, share], axis=-1)

@@ -1,0 +1,84 @@
+"""A simulated PET acquisition, reconstructed without and with corrections."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.physics.projector import Projector, projector
+from petac_imaging.physics.reconstruction import osem
+from petac_imaging.resample import FWHM_PER_SIGMA, smooth
+from petac_imaging.volume import Array, Volume
+
+_TRUNK_SUV_CM2 = 80.0  # a trunk slice of 600 cm2 at SUV 1, of whose photon pairs 13 % survive
+_TRUNK_PATH = 2.0  # its mean line integral of attenuation
+
+
+@dataclass(frozen=True)
+class Protocol:
+    tof_fwhm_mm: float | None = None
+    resolution_mm: float = 6.0
+    counts: float = 1e6  # true coincidences in a trunk slice at SUV 1
+    scatter_fraction: float = 0.1  # in a trunk slice; thinner parts scatter less
+    scatter_fwhm_mm: float = 140.0
+    scatter_shading: float = 0.6  # 0: scatter follows the activity's projection; 1: the attenuated projection
+    oblique_fwhm_mm: float = 0.0  # how far the oblique lines of a 3D scanner mix attenuation between slices
+    iterations: int = 2
+    subsets: int = 10
+    filter_mm: tuple[float, float] = (4.0, 5.0)  # axial, in plane
+    field_radius_mm: float = 300.0
+
+
+def acquire(
+    suv: Volume, mu: Volume, protocol: Protocol, rng: np.random.Generator, sensitivity: Array | None = None
+) -> tuple[Volume, Volume]:
+    """The NAC and the fully corrected image from the same counts. `sensitivity` is relative, for each slice."""
+    spacing_mm = suv.grid.spacing_mm
+    angles = 80 if protocol.tof_fwhm_mm is None else 48  # time of flight needs fewer
+    system = projector(suv.grid.shape[2], spacing_mm[2], angles, protocol.subsets, protocol.tof_fwhm_mm)
+    emitted = system.project(system.columns(smooth(suv.array, protocol.resolution_mm, spacing_mm)))
+    path = system.line_integrals(system.columns(smooth(mu.array, protocol.resolution_mm / 2, spacing_mm)))
+    survival = _blur(np.exp(-path), 3, protocol.oblique_fwhm_mm / spacing_mm[0])
+    trues = emitted * survival
+    scatter = _scatter(emitted, trues, path, protocol, suv)
+
+    counts_per_unit = np.float32(protocol.counts * spacing_mm[2] / 10 / (_TRUNK_SUV_CM2 * angles))
+    if sensitivity is not None:
+        counts_per_unit = counts_per_unit * sensitivity
+    measured = (rng.poisson((trues + scatter) * counts_per_unit) / counts_per_unit).astype(np.float32)
+
+    radius_mm = protocol.field_radius_mm
+    nac = osem(system, measured, protocol.iterations, field_radius_mm=radius_mm)
+    ac = osem(system, measured, protocol.iterations, survival=survival, scatter=scatter, field_radius_mm=radius_mm)
+    return _filtered(system, nac, protocol, suv), _filtered(system, ac, protocol, suv)
+
+
+def _filtered(system: Projector, columns: Array, protocol: Protocol, like: Volume) -> Volume:
+    axial_mm, in_plane_mm = protocol.filter_mm
+    return like.with_array(smooth(system.image(columns), (axial_mm, in_plane_mm, in_plane_mm), like.grid.spacing_mm))
+
+
+def _scatter(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv: Volume) -> Array:
+    slice_mm, _, pixel_mm = suv.grid.spacing_mm
+    lines = (0, 1, 2)
+    true_lines = trues.sum(axis=2, keepdims=True)
+    totals = true_lines.sum(axis=lines) + 1e-12
+    thickness = (true_lines * path).sum(axis=lines) / totals / _TRUNK_PATH
+    per_true = protocol.scatter_fraction / (1 - protocol.scatter_fraction) * thickness**0.8
+    source = emitted * np.exp(-protocol.scatter_shading * path)
+    source *= totals * per_true / (source.sum(axis=lines) + 1e-12)
+    source = _blur(source, 1, protocol.scatter_fwhm_mm / pixel_mm)
+    source = _blur(source, 2, protocol.scatter_fwhm_mm / (protocol.tof_fwhm_mm or np.inf))
+    return _blur(source, 3, (10 + 8 * protocol.oblique_fwhm_mm) / slice_mm)
+
+
+def _blur(sinogram: Array, axis: int, fwhm_bins: float) -> Array:
+    """As a matrix product, which is much faster than a filter for kernels this wide."""
+    if fwhm_bins < 0.3:
+        return sinogram
+    identity = np.eye(sinogram.shape[axis], dtype=np.float32)
+    kernel = ndimage.gaussian_filter1d(identity, fwhm_bins / FWHM_PER_SIGMA, mode="reflect")
+    if axis == 3:
+        return sinogram @ kernel
+    stacked = sinogram.reshape(int(np.prod(sinogram.shape[:axis])), len(kernel), -1)
+    return (kernel @ stacked).reshape(sinogram.shape)
