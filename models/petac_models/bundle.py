@@ -1,0 +1,82 @@
+"""A model on disk: a folder with the network, its card, and one patch with the answer that training gave for it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from pydantic import ValidationError
+
+from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Array
+from petac_models.card import FORMAT_VERSION, Card
+
+CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
+FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    card: Card
+
+    def weights(self) -> bytes:
+        """The ONNX file, held against the card's hash."""
+        weights = (self.folder / WEIGHTS_FILE).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != self.card.weights_sha256:
+            raise damaged(self.folder, f"{WEIGHTS_FILE} does not have the hash that its card gives")
+        return weights
+
+    def sample(self) -> tuple[Array, Array]:
+        """The self-test's input, and its expected output at the `sampled` voxels."""
+        try:
+            with np.load(self.folder / SAMPLE_FILE, allow_pickle=False) as stored:
+                patch, expected = stored["input"].astype(np.float32), stored["output"].astype(np.float32)
+        except (ValueError, KeyError, EOFError, BadZipFile) as error:
+            raise damaged(self.folder, f"{SAMPLE_FILE} does not hold two plain arrays, input and output") from error
+        shape = (1, 1, *self.card.tiling.network_patch)
+        if patch.shape != shape or expected.shape != (1, len(self.card.channels), *sampled(patch).shape[2:]):
+            raise damaged(self.folder, f"{SAMPLE_FILE} does not fit the card's patch size and channels")
+        return patch, expected
+
+
+def sampled(batch: Array) -> Array:
+    """Every third voxel along each axis: small to store, and out of step with a network's strides of two."""
+    return batch[:, :, *[slice(None, None, 3)] * (batch.ndim - 2)]
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """Read and validate the card. The weights are left on disk."""
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        raise damaged(folder, f"it lacks {' and '.join(missing)}")
+    try:
+        record = json.loads((folder / CARD_FILE).read_bytes())
+    except ValueError as error:
+        raise damaged(folder, f"{CARD_FILE} is not JSON ({error})") from error
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise Refusal("bundle_too_new", f"The model in {folder} has card format {version}. Upgrade petac to use it.")
+    try:
+        return Bundle(folder, Card.model_validate(record))
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, fault['loc'])) or 'card'}: {fault['msg']}" for fault in error.errors())
+        raise damaged(folder, f"{CARD_FILE} is not valid ({faults})") from error
+
+
+def write_bundle(folder: Path, card: Card, weights: bytes, sample_input: Array, sample_output: Array) -> Bundle:
+    """The samples are one patch with batch and channel axes, as the trained network took and gave it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / WEIGHTS_FILE).write_bytes(weights)
+    np.savez_compressed(folder / SAMPLE_FILE, input=sample_input, output=sampled(sample_output))
+    write_card(folder, card.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()}))
+    return read_bundle(folder)
+
+
+def write_card(folder: Path, card: Card) -> None:
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def damaged(folder: Path, fault: str) -> Refusal:
+    return Refusal("bad_bundle", f"{folder} is not a usable model: {fault}. Copy or export the bundle again.")

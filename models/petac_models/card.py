@@ -1,0 +1,78 @@
+"""A model's card: the whole contract between training and serving."""
+
+import hashlib
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from petac_models.channels import Channel
+from petac_models.normalisation import ClippedSuv, Normalisation, Nyul
+from petac_models.scope import ANY, CardPart, Evidence, Scope
+from petac_models.tiling import Tiling
+
+FORMAT_VERSION = 1
+CHANNEL_FOR_CORRECTION = {"direct": "pet", "ratio": "log_ratio", "physics": "sct"}
+DECIDES_THE_RESULT = {"weights_sha256", "input_scale", "normalisation", "channels", "correction", "tiling"}
+
+
+class Figure(CardPart):
+    """One measured result, with what it was measured on."""
+
+    name: str
+    value: float
+    unit: str = ""
+    evidence: Evidence
+    scans: int = Field(ge=1)
+    method: str = ""
+
+
+class Card(CardPart):
+    format_version: Literal[1] = 1
+    # Both go into folder names, URLs and DICOM headers.
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,47}$")
+    version: str = Field(default="1", pattern=r"^[A-Za-z0-9][A-Za-z0-9.+_-]{0,15}$")
+    description: str = ""
+    weights_sha256: str = ""  # of model.onnx; `write_bundle` fills it in
+
+    input_scale: Literal["relative", "suv", "scanner-suv"]
+    normalisation: Annotated[Normalisation, Field(discriminator="kind")]
+    channels: tuple[Annotated[Channel, Field(discriminator="kind")], ...]
+    correction: Literal["direct", "ratio", "physics"]
+    tiling: Tiling
+
+    scope: Scope = Scope()
+    checks: dict[str, tuple[float | None, float | None]] = Field(default={})  # lowest and highest passing value
+    trained_on: str = ""
+    figures: tuple[Figure, ...] = ()
+    limits: tuple[str, ...] = ()
+    credits: tuple[str, ...] = ()
+
+    @property
+    def sha256(self) -> str:
+        """The model's hash. Other weights or another way of running them change it; other wording does not."""
+        return hashlib.sha256(self.model_dump_json(include=DECIDES_THE_RESULT).encode()).hexdigest()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The series that the model can give."""
+        return ("sct", "ac") if any(channel.name == "sct" for channel in self.channels) else ("ac",)
+
+    @model_validator(mode="after")
+    def _channels_give_a_corrected_pet(self) -> Self:
+        names = [channel.name for channel in self.channels]
+        extras = {channel.name for channel in self.channels if channel.kind == "extra"}
+        if len(set(names)) < len(names) or extras & set(CHANNEL_FOR_CORRECTION.values()):
+            raise ValueError("each channel needs a name of its own, and no extra may be named sct, log_ratio or pet")
+        if (needed := CHANNEL_FOR_CORRECTION[self.correction]) not in names:
+            raise ValueError(f"the {self.correction} correction needs a channel that gives {needed}")
+        return self
+
+    @model_validator(mode="after")
+    def _scale_is_known_where_it_is_used(self) -> Self:
+        uses_suv = isinstance(self.normalisation, ClippedSuv | Nyul) or any(c.kind == "suv" for c in self.channels)
+        if uses_suv and self.input_scale == "relative":
+            raise ValueError("a model that takes or gives SUV needs the input_scale suv or scanner-suv")
+        scanners = self.scope.scanners
+        if self.input_scale == "scanner-suv" and (not scanners or any(ANY in (s.model, s.units) for s in scanners)):
+            raise ValueError("a scanner-suv model must name the scanner models and units that it was trained on")
+        return self

@@ -1,0 +1,101 @@
+"""Running a network over a whole scan, patch by patch. Any function on batches will do, torch's too."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.volume import Array, Volume
+from petac_models.channels import Channel
+from petac_models.fusion import fuse
+from petac_models.normalisation import Normalisation, robust_level
+from petac_models.tiling import Tiling, cut
+
+AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
+AIR_SHARE_OF_TOLERANCE = 0.5
+
+
+@dataclass(frozen=True)
+class Network:
+    """`run` maps (batch, 1, *patch) to (batch, channels, *patch), for up to `batch_size` patches."""
+
+    run: Callable[[Array], Array]
+    batch_size: int = 1
+
+
+def infer(
+    network: Network,
+    volume: Volume,
+    tiling: Tiling,
+    normalisation: Normalisation,
+    channels: Sequence[Channel],
+    progress: Progress = no_progress,
+    skip_air: bool = True,
+) -> dict[str, Array]:
+    """Each channel by its name, in physical units, for a volume that is on the model's grid already."""
+    curve = normalisation.for_scan(volume)
+    start, shape = tiling.window(volume)
+    window = cut(volume.array, start, shape)
+    starts = tiling.starts(shape)
+    depth, rows, columns = tiling.patch
+    patches = [window[z : z + depth, y : y + rows, x : x + columns] for z, y, x in product(*starts)]
+
+    def answers(some: Iterable[Array]) -> Iterator[Array]:
+        return _answers(network, tiling, map(curve, some))
+
+    known = _air_answers(patches, AIR_SHARE_OF_LEVEL * robust_level(volume), answers, channels) if skip_air else {}
+    computed = answers(patch for index, patch in enumerate(patches) if index not in known)
+
+    def in_order() -> Iterator[Array]:
+        progress("network", 0, len(patches))
+        for index in range(len(patches)):
+            answer = known[index] if index in known else next(computed)
+            progress("network", index + 1, len(patches))
+            yield answer
+
+    back = (-start[0], -start[1], -start[2])
+    return {
+        channel.name: np.ascontiguousarray(cut(channel.decode(raw), back, volume.grid.shape, channel.outside))
+        for channel, raw in zip(channels, fuse(in_order(), starts), strict=True)
+    }
+
+
+def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iterator[Array]:
+    """The network's answer to each patch, with shape (channel, z, y, x)."""
+    while some := list(islice(patches, network.batch_size)):
+        batch = np.stack(some).reshape(len(some), 1, *tiling.network_patch)
+        output = network.run(batch)
+        if tiling.mirror:
+            output = (output + network.run(np.ascontiguousarray(batch[..., ::-1]))[..., ::-1]) / 2
+        # Decoding clips, which would turn an infinite value into a plausible one.
+        if not np.isfinite(output).all():
+            raise FloatingPointError("The network gave values that are not finite.")
+        yield from output.reshape(len(some), -1, *tiling.patch)
+
+
+def _air_answers(
+    patches: Sequence[Array],
+    faint_below: float,
+    answers: Callable[[Iterable[Array]], Iterator[Array]],
+    channels: Sequence[Channel],
+) -> dict[int, Array]:
+    """Answers, by patch index, that need not be computed one by one.
+
+    Patches without any activity share one answer. Faint ones share it too, but only if the network shows on this scan
+    that it cannot tell them from empty ones: the one with the brightest voxel and the one with most activity are tried.
+    """
+    peaks = {index: max(patch.max(), -patch.min()) for index, patch in enumerate(patches)}
+    empty = [index for index, peak in peaks.items() if peak == 0]
+    faint = [index for index, peak in peaks.items() if 0 < peak < faint_below]
+    tried = {max(faint, key=peaks.__getitem__), max(faint, key=lambda i: patches[i].sum())} if faint else set()
+    if len(empty) + len(faint) <= 1 + len(tried):
+        return {}
+    nothing, *trials = answers([np.zeros_like(patches[0]), *(patches[index] for index in tried)])
+    alike = all(
+        channel.error(channel.decode(raw), channel.decode(expected)) <= AIR_SHARE_OF_TOLERANCE * channel.tolerance
+        for trial in trials
+        for channel, raw, expected in zip(channels, nothing, trial, strict=True)
+    )
+    return dict.fromkeys(empty + faint if alike else empty, nothing) | dict(zip(tried, trials, strict=True))

@@ -1,0 +1,142 @@
+"""A bundle, loaded and tested on one device."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from petac_imaging.facts import ScanFacts
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
+from petac_imaging.volume import Unit, Volume
+from petac_models.bundle import Bundle, damaged
+from petac_models.card import Card
+from petac_models.channels import Suv
+from petac_models.data_folder import default_data_dir
+from petac_models.inference import Network, infer
+from petac_models.objections import scale_objections, suv_per_unit, unconfirmed
+from petac_models.registry import find_bundle
+from petac_models.runtimes.cpu import Cpu
+from petac_models.runtimes.cuda import Cuda, NoCuda, gpu_count
+from petac_models.self_test import Deviation, self_test
+
+MAX_VOXELS = 500_000_000  # on the model's grid: over twice a total-body scan of 440 x 440 x 1,000
+REACHES_THE_CLIP = 0.99  # a bounded activation approaches its ceiling without ever touching it
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The network's outputs in physical units, on the model's grid. What the model does not give is None."""
+
+    nac: Volume
+    sct: Volume | None
+    log_ratio: Volume | None
+    pet: Volume | None
+    extras: Mapping[str, Volume]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    bundle: Bundle
+    network: Network
+    provider: str
+    precision: str
+    skip_air: bool = True
+
+    @property
+    def card(self) -> Card:
+        return self.bundle.card
+
+    @property
+    def folder(self) -> Path:
+        return self.bundle.folder
+
+    def self_test(self) -> list[Deviation]:
+        return self_test(self.bundle, self.network)
+
+    def predict(self, nac: Volume, facts: ScanFacts, progress: Progress = no_progress) -> Prediction:
+        """Run the network, without asking whether the scan lies within the card or the result is plausible."""
+        card = self.card
+        factor = suv_per_unit(card, nac.unit, facts)
+        nac = _on_model_grid(card, nac)
+        scaled = nac if factor == 1 else nac.with_array(nac.array * factor)
+        arrays = infer(self.network, scaled, card.tiling, card.normalisation, card.channels, progress, self.skip_air)
+        volumes = {channel.name: nac.with_array(arrays[channel.name], channel.unit) for channel in card.channels}
+        notes = (*unconfirmed(card, facts), *_clip_notes(card, volumes))
+        sct, log_ratio, pet = (volumes.pop(name, None) for name in ("sct", "log_ratio", "pet"))
+        if pet is not None and any(scale_objections(card, nac.unit, facts)):
+            pet = pet.with_array(pet.array, Unit.PROPORTIONAL)
+        return Prediction(nac, sct, log_ratio, pet, volumes, notes)
+
+
+def load_model(
+    name_or_folder: str | Path = "default", device: str = "auto", *, data_dir: Path | None = None, exact: bool = False
+) -> Model:
+    """Load a bundle at the fastest precision that passes its self-test.
+
+    `device` is auto, cpu, cuda or cuda:N. `exact` computes every patch, in float32.
+    """
+    if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
+        raise Refusal("unknown_device", f'There is no device "{device}". Choose auto, cpu, cuda or cuda:N.')
+    bundle = find_bundle(name_or_folder, data_dir)
+    index = int(named[1] or 0)
+    if device != "cpu" and index < gpu_count():
+        try:
+            return _load(bundle, Cuda(index), exact)
+        except NoCuda as error:
+            message = "There is a GPU, but onnxruntime cannot use it. Install petac with its `gpu` extra."
+            if device != "auto":
+                raise OSError(message) from error
+            log.warning("%s Using the CPU.", message)
+    elif device.startswith("cuda"):
+        raise OSError(f"The NVIDIA driver reports no device {device}. Check nvidia-smi, or choose the device cpu.")
+    return _load(bundle, Cpu((data_dir or default_data_dir()) / "cache" / "openvino"), exact)
+
+
+def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool) -> Model:
+    weights = bundle.weights()
+    for precision in ["f32"] if exact else runtime.precisions():
+        try:
+            network = runtime.compile(weights, bundle.card.tiling.network_patch, precision)
+        except NoCuda:
+            raise
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())[-200:]
+            raise damaged(bundle.folder, f"{runtime.provider} cannot load its network ({reason})") from error
+        failed = [deviation for deviation in self_test(bundle, network) if not deviation.passed]
+        if not failed:
+            return Model(bundle, network, runtime.provider, precision, skip_air=not exact)
+    raise Refusal(
+        "self_test_failed",
+        f"Model {bundle.card.name} fails its self-test on {runtime.provider}: {'; '.join(map(str, failed))}. "
+        "Export the bundle again, or choose another device.",
+    )
+
+
+def _on_model_grid(card: Card, nac: Volume) -> Volume:
+    grid = card.tiling.grid_for(nac.grid)
+    if prod(grid.shape) > MAX_VOXELS:
+        size = " x ".join(f"{extent_mm:.0f}" for extent_mm in grid.extent_mm)
+        raise Refusal(
+            "scan_too_large",
+            f"A scan of {size} mm is more than {MAX_VOXELS:,} voxels for model {card.name}. Check its voxel size.",
+        )
+    if not np.isfinite([nac.array.min(), nac.array.max()]).all():
+        raise Refusal("not_finite", "The image holds values that are not finite. Export it from the scanner again.")
+    return resample(nac, grid)
+
+
+def _clip_notes(card: Card, volumes: Mapping[str, Volume]) -> list[str]:
+    return [
+        f"The corrected PET reaches this model's ceiling of SUV {channel.clip_suv:g}; true uptake there may be higher."
+        for channel in card.channels
+        if isinstance(channel, Suv) and volumes[channel.name].array.max() >= REACHES_THE_CLIP * channel.clip_suv
+    ]

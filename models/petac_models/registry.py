@@ -1,0 +1,74 @@
+"""The models that can be asked for by name: those shipped with petac, and those added to the data folder."""
+
+import logging
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from petac_imaging.refusal import Refusal
+from petac_models.bundle import FILES, Bundle, read_bundle
+from petac_models.data_folder import default_data_dir
+
+SHIPPED = Path(__file__).parent / "bundles"
+
+log = logging.getLogger(__name__)
+
+
+def installed(data_dir: Path | None = None) -> dict[str, Bundle]:
+    """Every usable bundle. A damaged one is logged, and does not hide the others."""
+    bundles = {}
+    for name, folder in _folders(data_dir).items():
+        try:
+            bundles[name] = read_bundle(folder)
+        except Refusal as refusal:
+            log.warning("%s", refusal)
+    return bundles
+
+
+def find_installed(name: str, data_dir: Path | None = None) -> Bundle:
+    """By name only, so that a name from the network cannot reach any other folder."""
+    folders = _folders(data_dir)
+    if name not in folders:
+        known = ", ".join(folders) or "none"
+        raise Refusal("unknown_model", f'No model is named "{name}" (installed: {known}). See `petac models add`.')
+    return read_bundle(folders[name])
+
+
+def find_bundle(name_or_folder: str | Path, data_dir: Path | None = None) -> Bundle:
+    """Text that is an installed model's name means that model; write ./NAME for a folder of the same name."""
+    is_name = isinstance(name_or_folder, str) and name_or_folder in _folders(data_dir)
+    if not is_name and Path(name_or_folder).is_dir():
+        return read_bundle(Path(name_or_folder))
+    return find_installed(str(name_or_folder), data_dir)
+
+
+def install(folder: Path, data_dir: Path | None = None, replace: bool = False) -> Bundle:
+    """Copy a bundle into the data folder under its card's name. A running server never sees half of it."""
+    name = read_bundle(folder).card.name
+    target = _added(data_dir) / name
+    if (SHIPPED / name).is_dir():
+        raise Refusal("model_exists", f"{name} is the name of a model shipped with petac. Change the name in the card.")
+    if target.exists() and not replace:
+        raise Refusal("model_exists", f"A model named {name} is installed already. Rename this one, or use --replace.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
+        draft = Path(scratch, "new")
+        draft.mkdir()
+        for file in FILES:
+            shutil.copyfile(folder / file, draft / file)
+        if target.exists():
+            target.rename(Path(scratch, "old"))
+        draft.rename(target)
+    return read_bundle(target)
+
+
+def _added(data_dir: Path | None) -> Path:
+    return (data_dir or default_data_dir()) / "models"
+
+
+def _folders(data_dir: Path | None) -> dict[str, Path]:
+    folders: dict[str, Path] = {}
+    for parent in (SHIPPED, _added(data_dir)):
+        for folder in sorted(parent.glob("[!.]*/")):
+            folders.setdefault(folder.name, folder)
+    return folders

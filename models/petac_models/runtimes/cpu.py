@@ -1,0 +1,48 @@
+"""OpenVINO, which runs these networks two to four times as fast as onnxruntime does on a CPU."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from petac_imaging.volume import Array
+from petac_models.inference import Network
+from petac_models.runtimes.offline import import_openvino
+
+SLICES_IN_A_BATCH = 8  # a 2D network's inner layers spend their time fetching weights, which a batch shares
+
+
+class Cpu:
+    provider = "openvino-cpu"
+
+    def __init__(self, cache_dir: Path) -> None:
+        self._core = import_openvino().Core()
+        with suppress(OSError):  # a read-only data folder costs time only
+            cache_dir.mkdir(parents=True, exist_ok=True)
+        if os.access(cache_dir, os.W_OK):
+            self._core.set_property({"CACHE_DIR": str(cache_dir)})
+
+    def precisions(self) -> list[str]:
+        """Fastest first."""
+        native = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        return ["bf16", "f32"] if native else ["f32"]
+
+    def compile(self, weights: bytes, patch: tuple[int, ...], precision: str) -> Network:
+        model = self._core.read_model(weights)
+        batched = len(patch) == 2 and model.input().get_partial_shape()[0].is_dynamic
+        shape = (SLICES_IN_A_BATCH if batched else 1, 1, *patch)
+        model.reshape(list(shape))
+        # The precision is always named: left alone, OpenVINO picks bfloat16 where the processor has it.
+        # Pinned threads would make two workers on one machine fight for the same cores.
+        settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        request = self._core.compile_model(model, "CPU", settings).create_infer_request()
+        full, busy = np.zeros(shape, np.float32), Lock()
+
+        def run(batch: Array) -> Array:
+            with busy:
+                full[: len(batch)] = batch
+                return request.infer(full, share_inputs=True)[0][: len(batch)]
+
+        return Network(run, shape[0])

@@ -1,0 +1,83 @@
+"""Which voxels a network sees: its grid, the window around the body, and the patches in that window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.volume import Array, Grid, Volume, triple
+from petac_models.normalisation import robust_level
+
+Shape = tuple[int, int, int]
+
+OUTLINE_SHARE_OF_LEVEL = 0.2
+OUTLINE_MARGIN_MM = 10.0
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """All triples are in array order: z, y, x. A patch one slice deep means a 2D network."""
+
+    spacing_mm: tuple[float | None, float | None, float | None]  # None keeps the scan's own
+    patch: Shape
+    overlap: Shape = (0, 0, 0)  # the least by which neighbouring patches overlap
+    crop_to_body: bool = False  # in-plane; the network is not asked about what lies beyond
+    mirror: bool = False  # average with a pass over the scan's left-right mirror image
+
+    def __post_init__(self) -> None:
+        if any(spacing is not None and spacing <= 0 for spacing in self.spacing_mm):
+            raise ValueError("spacing_mm must be positive")
+        if not all(0 <= overlap < size for overlap, size in zip(self.overlap, self.patch, strict=True)):
+            raise ValueError("overlap must be smaller than the patch, and not negative")
+
+    @property
+    def network_patch(self) -> tuple[int, ...]:
+        """A patch's shape as the network takes it, without the batch and channel axes."""
+        return self.patch[1:] if self.patch[0] == 1 else self.patch
+
+    def grid_for(self, source: Grid) -> Grid:
+        """The upright grid on which the model works on a scan."""
+        upright = source.upright()
+        spacing_mm = [wanted or own for wanted, own in zip(self.spacing_mm, upright.spacing_mm, strict=True)]
+        return upright.with_spacing(triple(spacing_mm))
+
+    def window(self, volume: Volume) -> tuple[Shape, Shape]:
+        """The first index and the shape of the box that the patches cover. It may reach outside the volume."""
+        start, size = np.zeros(3, int), np.array(volume.grid.shape)
+        if self.crop_to_body:
+            start[1:], size[1:] = _body_box(volume)
+            margin = np.ceil(OUTLINE_MARGIN_MM / np.array(volume.grid.spacing_mm)).astype(int) * (0, 1, 1)
+            margin[size <= self.patch] = 0  # a margin is not worth a second patch
+            start, size = start - margin, size + 2 * margin
+        shape = np.maximum(size, self.patch)
+        return tuple((start - (shape - size) // 2).tolist()), tuple(shape.tolist())
+
+    def starts(self, shape: Shape) -> list[list[int]]:
+        """Along each axis of a window, where the fewest evenly spread patches begin."""
+        return [
+            np.linspace(0, length - size, 1 - (size - length) // (size - overlap)).round().astype(int).tolist()
+            for length, size, overlap in zip(shape, self.patch, self.overlap, strict=True)
+        ]
+
+
+def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> Array:
+    """A box of an array. Where it reaches outside it holds `fill`, or the nearest voxel for None."""
+    first = np.clip(start, 0, np.subtract(array.shape, 1))
+    last = np.clip(np.add(start, shape), first + 1, array.shape)
+    inside = array[first[0] : last[0], first[1] : last[1], first[2] : last[2]]
+    padding = np.transpose([first - start, np.add(start, shape) - last])
+    if (padding < 0).any():
+        raise ValueError(f"A box of shape {shape} at {start} misses an array of shape {array.shape}.")
+    if not padding.any():
+        return inside
+    return np.pad(inside, padding, mode="edge") if fill is None else np.pad(inside, padding, constant_values=fill)
+
+
+def _body_box(volume: Volume) -> tuple[list[int], list[int]]:
+    """The first row and column that hold tissue in any slice, and how many of each do."""
+    # Averaged over about 15 mm, so that single noisy voxels in the air do not count.
+    size = [2 * round(5 / spacing) + 1 for spacing in volume.grid.spacing_mm]
+    brightest = ndimage.uniform_filter(volume.array, size, mode="nearest").max(axis=0)
+    footprint = brightest >= min(OUTLINE_SHARE_OF_LEVEL * robust_level(volume), brightest.max())
+    rows, columns = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
+    return [rows[0], columns[0]], [rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1]
