@@ -12,9 +12,10 @@ GRID = Grid((16, 32, 32), (5.0, 5.0, 5.0))
 FACTS = ScanFacts(Scanner("Acme", "Ring 1", units="BQML"), "FDG", "F-18", 61.0, 70.0, SUV_FACTOR)
 UNITS = {"nac": Unit.BQ_PER_ML, "ac": Unit.BQ_PER_ML, "ct": Unit.HU}
 
+_DONG = ["tiling.patch=[16,16,16]", "tiling.overlap=[4,0,0]"]
 _MA = ["tiling.patch=[1,32,32]", "tiling.overlap=[0,8,8]", "settings={width=4,levels=4}", "training.batch=8"]
 REDUCED = {
-    "dong2019": ["tiling.patch=[16,16,16]", "tiling.overlap=[4,0,0]", "settings={width=4,growth=4,dense_blocks=2}"],
+    "dong2019": [*_DONG, "settings={width=4,growth=4,dense_blocks=2,steps_without_cycle=15}"],
     "ma2024-suv": _MA,
     "ma2024-nyul": _MA,
 }

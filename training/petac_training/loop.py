@@ -1,11 +1,11 @@
 """The one training loop. It needs torch, numpy and scipy only: bars and curves are passed in."""
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 from torch.utils.data import DataLoader
@@ -63,10 +63,10 @@ class _Loop:
         batches = iter(
             DataLoader(self.training, None, sampler=numbers, num_workers=LOADING_PROCESSES * on_gpu, pin_memory=on_gpu)
         )
-        began, saved_s = time.monotonic() - position.seconds, position.seconds
+        began, saved_s = monotonic() - position.seconds, position.seconds
         while (fraction := self._fraction(steps)) < 1:
             losses = self.trainer.step(next(batches), fraction)
-            position.seconds = team.gather(time.monotonic() - began)[0]  # one clock, so that all stop together
+            position.seconds = team.gather(monotonic() - began)[0]  # one clock, so that all stop together
             fraction = self._fraction(steps)
             if self.log:
                 self.log(position.step, losses, {})

@@ -23,6 +23,7 @@ class Settings:
     growth: int = at_least(1)  # the dense blocks' k
     dense_blocks: int = at_least(1)
     learning_rate: float = at_least(0)
+    steps_without_cycle: int = at_least(0)
     adversarial: float = at_least(0)  # lambda_adv
     cycle: float = at_least(0)  # lambda^cycle
     synthetic: float = at_least(0)  # lambda^syn
@@ -42,6 +43,7 @@ class Training(Method):
         self.network = Generator(settings.width, settings.growth, settings.dense_blocks)
         self.inverse = Generator(settings.width, settings.growth, settings.dense_blocks)
         self.judges = nn.ModuleDict({"ct": discriminator(settings.width), "nac": discriminator(settings.width)})
+        self.steps_done = nn.Buffer(torch.tensor(0))
 
     def optimisers(self) -> dict[str, list[Optimizer]]:
         groups = {
@@ -53,11 +55,19 @@ class Training(Method):
     def rate(self, fraction: float) -> float:
         return min(1.0, 2 * (1 - fraction))
 
+    def after_step(self, fraction: float) -> None:
+        self.steps_done.add_(1)
+
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
         seen, weights = batch["seen"], self.settings
-        real = {"ct": batch["sct"], "nac": batch["input"].clamp(-1, 1)}  # a tanh can reach no further
+        real = {"ct": torch.where(seen > 0, batch["sct"], -1.0), "nac": batch["input"].clamp(-1, 1)}  # tanh's range
         fake = {"ct": self.network(batch["input"]), "nac": self.inverse(real["ct"])}
-        cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
+        consistencies = [("synthetic", fake, weights.synthetic)]
+        # The paired loss goes first, to settle what is bright. From random weights the far heavier cycle loss often
+        # locks in a negative image, which satisfies it just as well.
+        if self.steps_done >= weights.steps_without_cycle:
+            cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
+            consistencies.append(("cycle", cycled, weights.cycle))
 
         def judged(images: dict[str, Tensor], as_real: bool) -> Tensor:
             # Blanked on both sides, so that the edge of the CT's view gives a discriminator no clue.
@@ -65,7 +75,7 @@ class Training(Method):
             return torch.stack([cross_entropy(self.judges[name](blanked[name]), as_real) for name in real]).sum()
 
         terms = {"adversarial": weights.adversarial * judged(fake, as_real=True)}
-        for name, images, weight in (("cycle", cycled, weights.cycle), ("synthetic", fake, weights.synthetic)):
+        for name, images, weight in consistencies:
             pairs = [(images[domain], real[domain], seen) for domain in real]
             terms[f"{name}_absolute"] = weight * weights.absolute * sum(absolute_error(*pair) for pair in pairs)
             terms[f"{name}_gradient"] = weight * weights.gradient * sum(gradient_magnitude_distance(*p) for p in pairs)

@@ -1,4 +1,4 @@
-"""The self-attention U-Net and the discriminator of Dong et al. 2019. docs/papers.md lists what the paper leaves open."""
+"""The self-attention U-Net and the discriminator of Dong et al. 2019. See docs/papers.md for what is left open."""
 
 import torch
 from torch import Tensor, nn
@@ -58,15 +58,11 @@ class Generator(nn.Module):
         self.gates = nn.ModuleList(
             [AttentionGate(2 * width, k), AttentionGate(2 * width, 2 * width), AttentionGate(width, width)]
         )
-        # The output starts flat, so that the paired loss decides what means bright. From random weights the heavier
-        # cycle loss often settles on a negative image, which satisfies it just as well.
-        last = nn.Conv3d(2 * width, 1, 3, padding=1)
-        nn.init.zeros_(last.weight)
         self.decode = nn.ModuleList(
             [
                 _activated(nn.ConvTranspose3d(2 * width + k, 2 * width, 2, stride=2, bias=False)),
                 _activated(nn.ConvTranspose3d(4 * width, width, 2, stride=2, bias=False)),
-                nn.Sequential(last, nn.Tanh()),
+                nn.Sequential(nn.Conv3d(2 * width, 1, 3, padding=1), nn.Tanh()),
             ]
         )
 

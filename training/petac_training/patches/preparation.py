@@ -45,7 +45,21 @@ def usable(exams: Sequence[Exam], method: Method, in_suv: bool) -> list[Exam]:
     for exam, fault in faults:
         if fault:
             log.warning("Exam %s is left out: it lacks %s.", exam.name, fault)
+        else:
+            _check_files(exam)
     return [exam for exam, fault in faults if fault is None]
+
+
+def _check_files(exam: Exam) -> None:
+    for name in exam.units:
+        try:
+            whole = exam.array(name).shape == exam.grid.shape
+        except (ValueError, EOFError, FileNotFoundError):
+            whole = False
+        if not whole:
+            raise Refusal(
+                "bad_exam", f"Remove exam {exam.name} from the cohort, or copy it again: {name}.npy is damaged."
+            )
 
 
 def _lack(exam: Exam, method: Method, in_suv: bool) -> str | None:

@@ -63,6 +63,8 @@ def open_run(
     trainer = Trainer(method, schedule, team)
     if resuming:
         trainer.restore(folder.load(run / folder.CHECKPOINT))
+    elif team.leads:  # left by a run that was killed before its first checkpoint
+        (run / folder.BEST).unlink(missing_ok=True)
     if team.leads:
         folder.write_record(run, record)
     how = (record.tiling, recipe.sampling, schedule.batch, schedule.seed)
@@ -98,7 +100,7 @@ def _sources(
         for index in range(team.rank, len(exams), team.size):
             try:
                 mine[index] = work(exams[index])
-            except (Refusal, ValueError, EOFError) as error:
+            except Refusal as error:
                 raise Refusal("bad_exam", f"Remove exam {exams[index].name} from the cohort: {error}") from error
             progress(stage, index + 1, len(exams))
         done = {index: result for share in team.gather(mine) for index, result in share.items()}

@@ -16,7 +16,7 @@ def summary(exam: Exam) -> dict[str, Any]:
         "key": exam_key(exam),
         "evidence": "simulated" if exam.simulated else "measured",
         "calibrated": exam.units["nac"] is not Unit.PROPORTIONAL,
-        "scanner": {"manufacturer": scanner.manufacturer, "model": scanner.model, "units": scanner.units},
+        "scanner": {name: value for name in ("manufacturer", "model", "units") if (value := getattr(scanner, name))},
         "tracer": facts.tracer,
         "nuclide": facts.nuclide,
         "age_from_years": None if facts.age_years is None else min(int(facts.age_years), ADULT_YEARS),
