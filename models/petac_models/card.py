@@ -65,6 +65,8 @@ class Card(CardPart):
             raise ValueError("each channel needs a name of its own, and no extra may be named sct, log_ratio or pet")
         if (needed := CHANNEL_FOR_CORRECTION[self.correction]) not in names:
             raise ValueError(f"the {self.correction} correction needs a channel that gives {needed}")
+        if self.tiling.crop_to_body and "sct" not in names:
+            raise ValueError("crop_to_body needs a channel that gives sct, which shows whether the crop cut the body")
         return self
 
     @model_validator(mode="after")

@@ -11,10 +11,13 @@ from petac_imaging.volume import Array, Volume
 from petac_models.channels import Channel
 from petac_models.fusion import fuse
 from petac_models.normalisation import Normalisation, robust_level
-from petac_models.tiling import Tiling, cut
+from petac_models.tiling import Tiling, cut, widened
 
 AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
 AIR_SHARE_OF_TOLERANCE = 0.5
+TISSUE_ABOVE_HU = -500.0
+
+Answers = Callable[[Iterable[Array]], Iterator[Array]]
 
 
 @dataclass(frozen=True)
@@ -36,30 +39,40 @@ def infer(
 ) -> dict[str, Array]:
     """Each channel by its name, in physical units, for a volume that is on the model's grid already."""
     curve = normalisation.for_scan(volume)
+    faint_below = AIR_SHARE_OF_LEVEL * robust_level(volume)
+
+    def answers(patches: Iterable[Array]) -> Iterator[Array]:
+        return _answers(network, tiling, map(curve, patches))
+
     start, shape = tiling.window(volume)
-    window = cut(volume.array, start, shape)
-    starts = tiling.starts(shape)
-    depth, rows, columns = tiling.patch
-    patches = [window[z : z + depth, y : y + rows, x : x + columns] for z, y, x in product(*starts)]
+    while True:
+        window, starts = cut(volume.array, start, shape), tiling.starts(shape)
+        patches = [cut(window, (z, y, x), tiling.patch) for z, y, x in product(*starts)]
+        known = _air_answers(patches, faint_below, answers, channels) if skip_air else {}
+        fused = fuse(_in_order(patches, known, answers, progress), starts)
+        back = (-start[0], -start[1], -start[2])
+        arrays = {
+            channel.name: np.ascontiguousarray(cut(channel.decode(raw), back, volume.grid.shape, channel.outside))
+            for channel, raw in zip(channels, fused, strict=True)
+        }
+        if not tiling.crop_to_body:
+            return arrays
+        # Fat can be as faint as the halo around the body, so only the network can tell whether the crop cut any off.
+        wider = widened(start, shape, arrays["sct"] > TISSUE_ABOVE_HU, volume.grid)
+        if wider == (start, shape):
+            return arrays
+        start, shape = wider
 
-    def answers(some: Iterable[Array]) -> Iterator[Array]:
-        return _answers(network, tiling, map(curve, some))
 
-    known = _air_answers(patches, AIR_SHARE_OF_LEVEL * robust_level(volume), answers, channels) if skip_air else {}
+def _in_order(
+    patches: Sequence[Array], known: dict[int, Array], answers: Answers, progress: Progress
+) -> Iterator[Array]:
     computed = answers(patch for index, patch in enumerate(patches) if index not in known)
-
-    def in_order() -> Iterator[Array]:
-        progress("network", 0, len(patches))
-        for index in range(len(patches)):
-            answer = known[index] if index in known else next(computed)
-            progress("network", index + 1, len(patches))
-            yield answer
-
-    back = (-start[0], -start[1], -start[2])
-    return {
-        channel.name: np.ascontiguousarray(cut(channel.decode(raw), back, volume.grid.shape, channel.outside))
-        for channel, raw in zip(channels, fuse(in_order(), starts), strict=True)
-    }
+    progress("network", 0, len(patches))
+    for index in range(len(patches)):
+        answer = known[index] if index in known else next(computed)
+        progress("network", index + 1, len(patches))
+        yield answer
 
 
 def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iterator[Array]:
@@ -76,10 +89,7 @@ def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iter
 
 
 def _air_answers(
-    patches: Sequence[Array],
-    faint_below: float,
-    answers: Callable[[Iterable[Array]], Iterator[Array]],
-    channels: Sequence[Channel],
+    patches: Sequence[Array], faint_below: float, answers: Answers, channels: Sequence[Channel]
 ) -> dict[int, Array]:
     """Answers, by patch index, that need not be computed one by one.
 

@@ -15,13 +15,13 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
 
 HOT_ORGANS_ML = 2000.0  # a brain and a full bladder
-TISSUE_SHARE_OF_LEVEL = 0.25
+TISSUE_SHARE_OF_LEVEL = 0.4  # in simulated scans, less lets in the halo around the body and more drifts to organs
 NYUL_PERCENTILES = np.linspace(80, 99, 20)
 ENOUGH_VOXELS = 8_000_000
 
 
 def robust_level(volume: Volume) -> float:
-    """The typical value of tissue: the median of the voxels above a quarter of that same median.
+    """The typical value of tissue: the median of the voxels above 40 % of that same median.
 
     Noisy air and a hot organ can each satisfy that definition too. So the search starts where half the activity lies,
     which air cannot reach, after capping the hottest two litres, so that no organ can.

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.volume import Array, Grid, Volume, triple
+from petac_imaging.volume import Array, Grid, Mask, Volume, triple
 from petac_models.normalisation import robust_level
 
 Shape = tuple[int, int, int]
 
-OUTLINE_SHARE_OF_LEVEL = 0.2
+OUTLINE_SHARE_OF_LEVEL = 0.6  # above the halo that surrounds a body in an uncorrected image
+OUTLINE_SMOOTHING_MM = 25.0
 OUTLINE_MARGIN_MM = 10.0
+WIDENING_MM = 50.0
+CUT_TISSUE_MM2 = 400.0  # less tissue than this on a window's side is a speck
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,19 @@ class Tiling:
         ]
 
 
+def widened(start: Shape, shape: Shape, tissue: Mask, grid: Grid) -> tuple[Shape, Shape]:
+    """The window, with each in-plane side moved out where it cuts through tissue and the scan goes on."""
+    first, last = np.array(start), np.add(start, shape)
+    for axis in (1, 2):
+        spacing_mm, count = grid.spacing_mm[axis], grid.shape[axis]
+        step, face_mm2 = int(np.ceil(WIDENING_MM / spacing_mm)), 1000 * grid.voxel_ml / spacing_mm
+        if first[axis] > 0 and tissue.take(first[axis], axis).sum() * face_mm2 >= CUT_TISSUE_MM2:
+            first[axis] -= step
+        if last[axis] < count and tissue.take(last[axis] - 1, axis).sum() * face_mm2 >= CUT_TISSUE_MM2:
+            last[axis] += step
+    return tuple(first.tolist()), tuple((last - first).tolist())
+
+
 def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> Array:
     """A box of an array. Where it reaches outside it holds `fill`, or the nearest voxel for None."""
     first = np.clip(start, 0, np.subtract(array.shape, 1))
@@ -75,8 +91,7 @@ def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> A
 
 def _body_box(volume: Volume) -> tuple[list[int], list[int]]:
     """The first row and column that hold tissue in any slice, and how many of each do."""
-    # Averaged over about 15 mm, so that single noisy voxels in the air do not count.
-    size = [2 * round(5 / spacing) + 1 for spacing in volume.grid.spacing_mm]
+    size = [2 * int(OUTLINE_SMOOTHING_MM / 2 / spacing) + 1 for spacing in volume.grid.spacing_mm]
     brightest = ndimage.uniform_filter(volume.array, size, mode="nearest").max(axis=0)
     footprint = brightest >= min(OUTLINE_SHARE_OF_LEVEL * robust_level(volume), brightest.max())
     rows, columns = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))

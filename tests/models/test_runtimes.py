@@ -1,0 +1,102 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from onnx import helper
+from scipy import ndimage
+
+from petac_imaging.refusal import Refusal
+from petac_models.bundle import write_bundle
+from petac_models.channels import LogRatio
+from petac_models.inference import Network
+from petac_models.model import load_model
+from petac_models.runtimes.cpu import Cpu
+from petac_models.runtimes.cuda import Cuda, NoCuda, fitted, gpu_count
+from petac_models.tiling import Tiling
+from tests.support.bundles import onnx_network, tiny_bundle, tiny_card
+
+PATCH = (8, 16, 16)
+
+
+def convolution_bundle(folder, size, wrong_by=0.0):
+    """A log ratio whose rounding error grows with `size`. SciPy gives the expected answer."""
+    random = np.random.default_rng(0)
+    kernel = random.normal(0, size, (1, 1, 3, 3, 3))
+    weights = onnx_network([helper.make_node("Conv", ["x", "k"], ["y"], pads=[1] * 6)], PATCH, 1, k=kernel)
+    sample = random.random((1, 1, *PATCH), np.float32)
+    card = tiny_card(channels=[LogRatio()], tiling=Tiling((5, 5, 5), PATCH))
+    return write_bundle(folder, card, weights, sample, ndimage.correlate(sample, kernel, mode="constant") + wrong_by)
+
+
+def test_reduced_precision_is_used_only_where_it_keeps_the_answer(tmp_path):
+    fastest = Cpu(tmp_path / "cache").precisions()[0]
+    forgiving, touchy = convolution_bundle(tmp_path / "a", 0.01), convolution_bundle(tmp_path / "b", 3)
+    assert load_model(forgiving.folder, "cpu").precision == fastest
+    assert load_model(touchy.folder, "cpu").precision == "f32"
+    exact = load_model(forgiving.folder, "cpu", exact=True)
+    assert exact.precision == "f32"
+    assert exact.self_test()[0].error < 1e-4
+
+
+@pytest.mark.parametrize("wrong_by", [0.01, np.nan])
+def test_a_network_that_misses_its_sample_is_not_loaded(tmp_path, wrong_by):
+    with pytest.raises(Refusal, match="fails its self-test on openvino-cpu: log_ratio"):
+        load_model(convolution_bundle(tmp_path, 0.01, wrong_by).folder, "cpu")
+
+
+def test_a_file_that_is_no_network_is_refused(tmp_path):
+    sample = np.ones((1, 1, 16, 64, 64), np.float32)
+    write_bundle(tmp_path, tiny_card(), b"not onnx", sample, sample.repeat(2, axis=1))
+    with pytest.raises(Refusal, match="cannot load its network"):
+        load_model(tmp_path, "cpu")
+
+
+def test_the_compiled_model_is_cached_and_a_damaged_cache_is_harmless(tmp_path):
+    folder = convolution_bundle(tmp_path / "bundle", 0.01).folder
+    load_model(folder, "cpu", data_dir=tmp_path)
+    (blob,) = (tmp_path / "cache").rglob("*.blob")
+    blob.chmod(0o600)
+    blob.write_bytes(blob.read_bytes()[:200])
+    assert load_model(folder, "cpu", data_dir=tmp_path).self_test()[0].passed
+
+
+def test_a_data_folder_that_cannot_be_written_costs_only_the_cache(tmp_path):
+    (tmp_path / "file").touch()
+    assert load_model(tiny_bundle(tmp_path / "bundle"), "cpu", data_dir=tmp_path / "file").self_test()[0].passed
+
+
+def test_a_gpu_that_is_not_there_is_an_error_and_never_the_cpu(tmp_path):
+    absent = gpu_count()
+    bundle = convolution_bundle(tmp_path, 0.01)
+    with pytest.raises(OSError, match="reports no device"):
+        load_model(bundle.folder, f"cuda:{absent}")
+    with pytest.raises(NoCuda):  # onnxruntime itself would carry on with the CPU
+        Cuda(absent).compile(bundle.weights(), PATCH, "f32")
+    with pytest.raises(Refusal, match="auto, cpu, cuda"):
+        load_model(bundle.folder, "gpu")
+
+
+def test_the_batch_shrinks_until_it_fits():
+    def room_for_five(batch):
+        if len(batch) > 5:
+            raise RuntimeError("Failed to allocate memory")
+        return batch
+
+    assert fitted(Network(room_for_five, 32), PATCH).batch_size == 4
+
+
+def test_no_telemetry_is_loaded_and_cards_need_no_runtime(tmp_path):
+    code = """
+import sys
+from petac_models.registry import find_bundle
+find_bundle(sys.argv[1])
+assert not {"openvino", "onnxruntime"} & set(sys.modules)
+from petac_models.model import load_model
+load_model(sys.argv[1], "cpu")
+print(*(name for name, module in sys.modules.items() if module))
+"""
+    command = [sys.executable, "-c", code, tiny_bundle(tmp_path)]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "openvino" in loaded
+    assert not [name for name in loaded if "telemetry" in name]
