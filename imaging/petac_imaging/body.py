@@ -29,7 +29,16 @@ def body_mask(ct: Volume) -> Mask:
     return filled(ndimage.binary_opening(ct.array > -400, neighbours, iterations=2), neighbours)
 
 
+def patient_mask(ct: Volume) -> Mask:
+    """Like `body_mask`, but it keeps a thin chest wall, and with it the lung behind."""
+    neighbours, tissue = in_plane(ct.grid), ct.array > -400
+    steps = max(round(7 / ct.grid.upright().spacing_mm[2]), 1)
+    thick = ndimage.binary_opening(tissue, neighbours, iterations=steps)
+    thin = ndimage.binary_opening(tissue, neighbours, iterations=(steps + 1) // 2)
+    return filled(ndimage.binary_dilation(ndimage.binary_propagation(thick, neighbours, thin), neighbours, 3, tissue), neighbours)
+
+
 def without_table(ct: Volume) -> Volume:
     """Air everywhere but in the body and the partly filled voxels along its skin."""
-    keep = ndimage.binary_dilation(body_mask(ct), in_plane(ct.grid))
+    keep = ndimage.binary_dilation(patient_mask(ct), in_plane(ct.grid))
     return ct.with_array(np.where(keep, ct.array, AIR_HU))

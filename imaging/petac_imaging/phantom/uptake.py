@@ -55,7 +55,7 @@ def paint_uptake(canvas: Canvas, tracer: str, rng: np.random.Generator) -> Array
     suv = np.where((tissue_hu > 85) & (canvas.z < rng.uniform(-560, -420)), np.minimum(suv, 0.7 * muscle), suv)
 
     soft = coverage((tissue_hu + 35) / 18) * coverage((170 - tissue_hu) / 20)
-    tense = np.maximum(canvas.noise(rng, (90, 32, 32)) - rng.uniform(0.3, 2.5), 0)
+    tense = np.maximum(canvas.noise(rng, (90, 32, 32)) - rng.uniform(0.5, 3.0), 0)
     suv += soft * tense * (muscle * rng.uniform(0, 2.5))
     by_organ = np.array([0] + [log_uniform(rng, *_ORGANS[tracer][organ]) for organ in list(Organ)[1:]], np.float32)
     in_organ = by_organ[canvas.organs]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import body_mask
+from petac_imaging.body import patient_mask
 from petac_imaging.physics.factors import attenuation, mean_survival, projection_grid
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.reconstruction import osem
@@ -25,7 +25,7 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     grid = projection_grid(nac.grid, VOXEL_MM)
     system = projector(grid.shape[2], VOXEL_MM)
     # Support from the outline: a threshold on attenuation would leave holes in thin lung.
-    body = body_mask(resample(ct, grid))
+    body = patient_mask(resample(ct, grid))
     mu = attenuation(ct, grid).array + table_attenuation(body, VOXEL_MM, Table(), prone)
     survival = np.exp(-system.line_integrals(system.columns(mu)))
     measured = np.maximum(resample(nac, grid).array, 0)

@@ -16,7 +16,7 @@ class Table:
     sag_mm: float = 35.0  # how far the edges rise above the middle
     depth_mm: float = 50.0
     mattress_mm: float = 15.0
-    water_mm: float = 10.0  # the water that attenuates as much as a vertical line through the table
+    water_mm: float = 12.0  # the water that attenuates as much as a vertical line through the table
 
 
 def table_attenuation(body: Mask, pixel_mm: float, table: Table, prone: bool = False) -> Array:

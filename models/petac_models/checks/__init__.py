@@ -1,0 +1,1 @@
+"""Checks on every scan: of the input, and of the result."""
