@@ -1,0 +1,93 @@
+"""PET attenuation correction without a CT. The library is imported on first use, so that the command starts at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
+
+if TYPE_CHECKING:
+    from petac_imaging.dicom import Series
+    from petac_imaging.nifti import NiftiScan
+    from petac_models.model import Model
+    from petac_worker.pipeline.batch import Batch
+
+    Input = str | PathLike[str] | Series | NiftiScan
+
+__all__ = ["Refusal", "load_model", "read_series", "run"]
+
+
+def read_series(
+    path: str | PathLike[str],
+    series: str | None = None,
+    *,
+    units: str | None = None,
+    weight_kg: float | None = None,
+    dose_mbq: float | None = None,
+    injection_time: str | None = None,
+    height_m: float | None = None,
+) -> Series | NiftiScan:
+    """The series with that UID in a folder, file or zip; else its only NAC PET; else its only PET or CT.
+
+    The result has `.volume()` and `.facts`. A NIfTI file is taken as a PET in `units`: proportional, bqml or suv.
+    """
+    from petac_imaging.dicom import Kind, Supplied, choose_one, find_series
+    from petac_imaging.nifti import is_nifti
+    from petac_worker.pipeline.inputs import nifti_scan
+
+    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
+    if is_nifti(Path(path)):
+        return nifti_scan(Path(path), units, supplied)
+    chosen = choose_one(find_series([Path(path)]), series, prefer=Kind.NAC).supplied_with(supplied)
+    if problem := chosen.problem():
+        raise problem
+    return chosen
+
+
+def load_model(name_or_folder: str | PathLike[str] = "default", device: str = "auto") -> Model:
+    """An installed model or a bundle's folder, self-tested on `device`: auto, cpu, cuda or cuda:N."""
+    from petac_models.model import load_model
+
+    return load_model(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder), device)
+
+
+def run(
+    inputs: Input | Iterable[Input],
+    output: str | PathLike[str],
+    *,
+    model: str | PathLike[str] | Model = "default",
+    outputs: str | Sequence[str] | None = None,
+    series: str | None = None,
+    format: str | None = None,
+    ct_grid: str | int = "pet",
+    device: str = "auto",
+    override: bool = False,
+    units: str | None = None,
+    weight_kg: float | None = None,
+    dose_mbq: float | None = None,
+    injection_time: str | None = None,
+    height_m: float | None = None,
+    progress: Progress = no_progress,
+) -> Batch:
+    """What `petac run` does. Raises Refusal where the only scan is refused; of several, see `Batch.refused`."""
+    from petac_imaging.dicom import Supplied
+    from petac_worker.pipeline.batch import run_batch
+    from petac_worker.pipeline.inputs import gather
+    from petac_worker.pipeline.options import Options
+
+    def load() -> Model:
+        return load_model(model, device) if isinstance(model, str | PathLike) else model
+
+    names = outputs.split(",") if isinstance(outputs, str) else outputs
+    options = Options(None if names is None else tuple(name.strip() for name in names), format, str(ct_grid), override)
+    several = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+    given = [Path(one) if isinstance(one, str | PathLike) else one for one in several]
+    gathered = gather(given, series, Supplied(weight_kg, dose_mbq, injection_time, height_m), units, progress)
+    batch = run_batch(gathered, load, Path(output), options, progress)
+    if not batch.results and len(batch.refused) == 1:
+        raise batch.refused[0]
+    return batch

@@ -1,0 +1,1 @@
+"""From folders and zips to instances: files, their headers and their pixels."""

@@ -1,0 +1,166 @@
+"""Parsing one file as far as its pixel data, and noting where that lies, so that it need not be parsed again."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from typing import IO
+
+from pydicom import uid
+from pydicom.filereader import data_element_generator
+
+from petac_imaging.dicom.files.header import PARSE_ERRORS, Header
+from petac_imaging.dicom.files.walk import File
+from petac_imaging.limits import MAX_HEADER_BYTES
+from petac_imaging.refusal import Refusal
+
+TRANSFER_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEGLSNearLossless,
+    uid.JPEG2000Lossless,
+    uid.JPEG2000,
+)
+UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
+_USUAL_HEADER_BYTES = 2**15
+_CHUNK_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Where the value of the pixel data lies, counted from the start of the (inflated) data set."""
+
+    keyword: str
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """A file's data set: what follows the preamble and the file meta information."""
+
+    file: File
+    start: int
+    syntax: str
+
+    def chunks(self, offset: int, length: int) -> Iterator[bytes]:
+        """As much of a range as the file holds."""
+        with self.file.open() as stream:
+            if self.syntax == uid.DeflatedExplicitVRLittleEndian:
+                stream.seek(self.start)
+                yield from _inflated(stream, offset, offset + length)
+            else:
+                stream.seek(self.start + offset)
+                yield stream.read(max(min(length, self.file.size - self.start - offset), 0))
+
+    def read(self, offset: int, length: int) -> bytes:
+        return b"".join(self.chunks(offset, length))
+
+
+@dataclass(frozen=True)
+class Parsed:
+    meta: Header
+    header: Header  # as much as could be read
+    body: Body
+    pixels: Span | None
+
+
+def parse(file: File) -> Parsed:
+    with file.open() as stream:
+        head = stream.read(_USUAL_HEADER_BYTES)
+    meta, start = _file_meta(head)
+    body = Body(file, start, meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian)
+    deflated = body.syntax == uid.DeflatedExplicitVRLittleEndian
+    data = body.read(0, _USUAL_HEADER_BYTES) if deflated else head[start:]
+    header, pixels = _data_set(data, body.syntax)
+    wanted = _USUAL_HEADER_BYTES
+    while pixels is None and len(data) >= wanted - start and wanted < MAX_HEADER_BYTES:
+        wanted *= 32
+        data = body.read(0, wanted)
+        header, pixels = _data_set(data, body.syntax)
+    return Parsed(meta, header, body, pixels)
+
+
+def stored_length(body: Body, pixels: Span, at_most: int) -> int | None:
+    """The length of the pixel data, or None where the file ends before it does or it is longer than `at_most`."""
+    if pixels.length == UNDEFINED_LENGTH:
+        return _fragments_length(body, pixels.offset, at_most)
+    if pixels.length > at_most:
+        return None
+    if body.syntax == uid.DeflatedExplicitVRLittleEndian:
+        present = sum(map(len, body.chunks(pixels.offset, pixels.length)))
+    else:
+        present = body.file.size - body.start - pixels.offset
+    return pixels.length if present >= pixels.length else None
+
+
+def _file_meta(head: bytes) -> tuple[Header, int]:
+    """Some archives store a data set bare, with no preamble or no file meta information."""
+    start = 132 if head[128:132] == b"DICM" else 0
+    if not start and not (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0" and head[2] <= 0x18):
+        raise Refusal("not_dicom", "The file is not DICOM. Send DICOM files, or a zip of them.")
+    stream = BytesIO(head)
+    stream.seek(start)
+    elements = []
+    with suppress(*PARSE_ERRORS):
+        for element in data_element_generator(stream, _is_implicit(head[start:]), True, lambda tag, *_: tag >> 16 != 2):
+            elements.append(element)
+    return Header(elements), stream.tell()
+
+
+def _data_set(data: bytes, syntax: str) -> tuple[Header, Span | None]:
+    stream = BytesIO(data)
+    spans = []
+
+    def at_pixels(tag: int, vr: str | None, length: int) -> bool:
+        if keyword := _PIXEL_KEYWORDS.get(int(tag)):
+            spans.append(Span(keyword, stream.tell(), length))
+        return keyword is not None
+
+    elements = []
+    with suppress(*PARSE_ERRORS):  # what came before the damage still says which series the file is of
+        for element in data_element_generator(stream, _is_implicit(data), syntax != uid.ExplicitVRBigEndian, at_pixels):
+            if element.is_raw and len(element.value or b"") < element.length != UNDEFINED_LENGTH:  # type: ignore[union-attr]
+                break
+            elements.append(element)
+    return Header(elements), next(iter(spans), None)
+
+
+def _is_implicit(data: bytes) -> bool:
+    """From the first element, since some writers name one VR encoding and use the other."""
+    return not (data[4:6].isalpha() and data[4:6].isupper())
+
+
+def _fragments_length(body: Body, offset: int, at_most: int) -> int | None:
+    length = 0
+    with body.file.open() as stream:
+        stream.seek(body.start + offset)
+        while length <= at_most and len(item := stream.read(8)) == 8:
+            group, element, item_length = struct.unpack("<HHL", item)
+            if (group, element) != (0xFFFE, 0xE000):
+                return length if (group, element) == (0xFFFE, 0xE0DD) else None
+            length += 8 + item_length
+            stream.seek(item_length, 1)
+    return None
+
+
+def _inflated(stream: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    """Piece by piece: pydicom would inflate the whole file, which may be a thousand times its size."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    position = 0
+    while position < end and not inflater.eof:
+        packed = inflater.unconsumed_tail or stream.read(_CHUNK_BYTES)
+        chunk = inflater.decompress(packed, min(_CHUNK_BYTES, end - position))
+        if not packed and not chunk:
+            return
+        yield chunk[max(start - position, 0) :]
+        position += len(chunk)

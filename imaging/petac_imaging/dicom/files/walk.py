@@ -1,0 +1,170 @@
+"""Listing the files in folders and zips. A zip is read where it lies, so an entry's name is never used as a path."""
+
+import io
+import lzma
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+from zipfile import BadZipFile, ZipFile, ZipInfo
+
+from petac_imaging.limits import MAX_FILES, MAX_UNPACKED_BYTES, MAX_ZIP_DEPTH
+from petac_imaging.refusal import Refusal
+
+# What reading a damaged file or zip entry raises. NotImplementedError is zipfile's for an unknown compression.
+READ_ERRORS = (OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError)
+_ZIP_START = b"PK\x03\x04"
+_ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
+_MAX_ZIP_DIRECTORY_BYTES = 512 * MAX_FILES
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file on disk, or an entry of a zip. Its name may hold a patient's name, so no refusal quotes it."""
+
+    name: str
+    size: int
+    entry: tuple[ZipFile, ZipInfo] | None = None
+
+    @staticmethod
+    def at(path: Path) -> "File":
+        return File(str(path), path.stat().st_size)
+
+    def open(self) -> IO[bytes]:
+        return self.entry[0].open(self.entry[1]) if self.entry else Path(self.name).open("rb")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+    refusal: Refusal | None = None  # set where the file may have held a scan
+
+
+@dataclass
+class _Budget:
+    max_files: int
+    files: int = 0
+    unpacked_bytes: int = 0
+
+    def spend(self, files: int, unpacked_bytes: int = 0) -> None:
+        self.files += files
+        self.unpacked_bytes += unpacked_bytes
+        if self.files > self.max_files:
+            raise _too_many(self.max_files)
+        if self.unpacked_bytes > MAX_UNPACKED_BYTES:
+            raise Refusal(
+                "too_large",
+                f"The zips unpack to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB. "
+                "Send fewer studies at a time.",
+            )
+
+
+class _Archive(io.BufferedReader):
+    """zipfile reads a zip's directory in one piece and makes an object of each entry: count them first."""
+
+    listing = True
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not self.listing:
+            return super().read(size)
+        if size is not None and size > _MAX_ZIP_DIRECTORY_BYTES:
+            raise _too_many(MAX_FILES)
+        data = super().read(size)
+        if data.count(_ZIP_DIRECTORY_ENTRY) > MAX_FILES:
+            raise _too_many(MAX_FILES)
+        return data
+
+    def __del__(self) -> None:
+        self.close()  # it lives as long as any File of it, so nobody else can close it
+
+
+def walk(inputs: Iterable[Path], max_files: int = MAX_FILES) -> Iterator[File | Skipped]:
+    budget = _Budget(max_files)
+    seen: set[Path] = set()
+    for path in inputs:
+        if not path.exists():
+            raise Refusal("no_input", f"{path} does not exist. Give a folder, a DICOM file or a zip.")
+        if path.is_file() and _starts_as_zip(file := File.at(path)):
+            yield from _zip_entries(file, budget)
+        else:
+            yield from _tree(path, budget, seen)
+
+
+def _tree(root: Path, budget: _Budget, seen: set[Path]) -> Iterator[File | Skipped]:
+    waiting = [root]
+    while waiting:
+        path = waiting.pop()
+        try:
+            if path.is_file():  # not a pipe or a device, on which a read would hang
+                budget.spend(1)
+                yield from _expanded(File.at(path), budget, depth=0)
+            elif path.is_dir() and (real := path.resolve()) not in seen:  # links may form a loop
+                seen.add(real)
+                waiting += sorted(path.iterdir(), reverse=True)
+        except OSError as error:
+            message = f"A folder or file cannot be read ({error.strerror}). Check its permissions."
+            yield Skipped(str(path), "unreadable", Refusal("unreadable_file", message))
+
+
+def _expanded(file: File, budget: _Budget, depth: int) -> Iterator[File | Skipped]:
+    name = PurePosixPath(file.name.replace("\\", "/"))
+    if name.name.startswith("._") or "__MACOSX" in name.parts:
+        yield Skipped(file.name, "macOS metadata")
+    elif name.suffix.lower() == ".zip":
+        yield from _zip_entries(file, budget, depth + 1)
+    else:
+        yield file
+
+
+def _zip_entries(file: File, budget: _Budget, depth: int = 1) -> Iterator[File | Skipped]:
+    if depth > MAX_ZIP_DEPTH:
+        yield _bad_zip(file, f"lies inside {MAX_ZIP_DEPTH} others, which is the limit. Unpack the outer ones")
+        return
+    try:
+        archive = _open_zip(file)
+    except (*READ_ERRORS, ValueError):
+        yield _bad_zip(file, "is cut short or damaged. Send it again")
+        return
+    entries = [entry for entry in archive.infolist() if entry.filename[-1:] not in "/\\"]
+    budget.spend(len(entries), sum(entry.file_size for entry in entries))
+    if any(entry.flag_bits & 1 for entry in entries):
+        yield _bad_zip(file, "is protected by a password. Unpack it first")
+    elif any(entry.compress_type not in (0, 8) for entry in entries):
+        # zipfile unpacks bzip2 and LZMA with no bound on memory, and Deflate64 not at all.
+        yield _bad_zip(file, "uses a compression other than Deflate. Unpack it first")
+    else:
+        for entry in entries:
+            yield from _expanded(
+                File(f"{file.name}/{entry.filename}", entry.file_size, (archive, entry)), budget, depth
+            )
+
+
+def _open_zip(file: File) -> ZipFile:
+    raw: io.FileIO
+    if file.entry:  # seeking in a compressed entry starts it again from its beginning
+        raw = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        with file.open() as packed:
+            shutil.copyfileobj(packed, raw)
+    else:
+        raw = io.FileIO(file.name)
+    stream = _Archive(raw)
+    archive = ZipFile(stream)
+    stream.listing = False
+    return archive
+
+
+def _starts_as_zip(file: File) -> bool:
+    with file.open() as stream:
+        return stream.read(4) == _ZIP_START
+
+
+def _bad_zip(file: File, fault: str) -> Skipped:
+    return Skipped(file.name, "unreadable zip", Refusal("bad_zip", f"A zip {fault}."))
+
+
+def _too_many(max_files: int) -> Refusal:
+    return Refusal("too_large", f"The input has more than the limit of {max_files:,} files. Send fewer at a time.")

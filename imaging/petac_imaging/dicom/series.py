@@ -1,0 +1,134 @@
+"""One series: what it is, whether it is whole, and its values as a volume."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from petac_imaging.dicom.files.frames import Frame, frame_headers
+from petac_imaging.dicom.files.header import Header, named
+from petac_imaging.dicom.files.instance import Instance
+from petac_imaging.dicom.files.part10 import parse
+from petac_imaging.dicom.kind import Kind
+from petac_imaging.dicom.scan_facts import read_facts
+from petac_imaging.dicom.slices import stored_values
+from petac_imaging.dicom.stack import Stack, build_stack, where
+from petac_imaging.dicom.suv.quantity import Quantity, read_quantity
+from petac_imaging.dicom.suv.supplied import NOTHING_SUPPLIED, Supplied
+from petac_imaging.facts import ScanFacts
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Grid, Unit, Volume
+
+
+class Series:
+    """Holds headers only. Whatever needs the series to be whole raises the Refusal that `problem` returns."""
+
+    def __init__(self, instances: Iterable[Instance], supplied: Supplied = NOTHING_SUPPLIED, strays: int = 0):
+        """`strays` counts the files beside these that are too damaged to say which series they are of."""
+        self.instances = tuple(instances)
+        self.supplied = supplied
+        self._strays = strays
+        # A truncated header or a key image stored with the series does not speak for it.
+        first = min(self.instances, key=lambda one: (one.kind is Kind.OTHER, not one.frames, one.sop_instance_uid))
+        self._first = first
+        self.uid = first.series_uid
+        self.study_uid = first.study_uid
+        self.frame_of_reference_uid = first.frame_of_reference_uid
+        self.number = first.series_number
+        self.description = first.description
+        self.label = first.series_label
+        self.modality = first.modality
+        self.kind = first.kind
+        self.reason = first.reason
+        self.patient_key = first.patient_key
+
+    def __repr__(self) -> str:
+        return f"<{self.label}: {self.kind}, {len(self.instances)} files>"
+
+    def supplied_with(self, supplied: Supplied) -> "Series":
+        return self if supplied == self.supplied else Series(self.instances, supplied, self._strays)
+
+    def problem(self) -> Refusal | None:
+        try:
+            self.stack  # noqa: B018
+        except Refusal as refusal:
+            return refusal
+        return None
+
+    @cached_property
+    def stack(self) -> Stack:
+        if self.kind is Kind.OTHER:
+            raise Refusal(
+                "not_a_volume", f"{self.label} is no PET or CT volume ({self.reason}). Choose another series."
+            )
+        sound = [instance for instance in self.instances if instance.frames]
+        mended = {instance.sop_instance_uid for instance in sound}
+        for instance in self.instances:
+            # A broken copy does no harm where a sound one came too.
+            if instance.problem and instance.sop_instance_uid not in mended:
+                raise instance.problem
+        count = sum(len(instance.frames) for instance in sound)
+        if self._strays and count < (self._first.expected_slices or np.inf):
+            raise Refusal(
+                "truncated_file",
+                f"{self.label} may lack slices: a DICOM file beside it is truncated or damaged before its "
+                f"{named('SeriesInstanceUID')}. Send the series again, or remove that file.",
+            )
+        return build_stack(sound, self.label)
+
+    @property
+    def grid(self) -> Grid:
+        return self.stack.grid
+
+    @property
+    def frames(self) -> Sequence[Frame]:
+        return [one.frame for one in self.stack.slices]
+
+    @cached_property
+    def header(self) -> Header:
+        """The whole header of the first slice, or of some instance where the series is not whole."""
+        first = None if self.problem() else self.stack.slices[0]
+        instance, index = (first.instance, first.index) if first else (self._first, 0)
+        return next(islice(frame_headers(parse(instance.file).header), index, None))
+
+    @cached_property
+    def quantity(self) -> Quantity:
+        """What a PET's values are, and how they become SUV."""
+        return read_quantity(self.header, self.frames, self.supplied, self.label)
+
+    @cached_property
+    def facts(self) -> ScanFacts:
+        return read_facts(self.header, self.frames, self.grid, self.quantity if self.modality == "PT" else None)
+
+    def volume(self, progress: Progress = no_progress) -> Volume:
+        """On the series' own grid: CT in HU; PET in Bq/mL, SUVbw or proportional units, decay-corrected to one time."""
+        frames = self.frames
+        unit, gains = (
+            (self.quantity.unit, self.quantity.gains) if self.modality == "PT" else (Unit.HU, [1] * len(frames))
+        )
+        array = np.empty(self.grid.shape, np.float32)
+        for done, (index, stored) in enumerate(stored_values(self.stack.slices), start=1):
+            frame, values = frames[index], array[index]
+            with np.errstate(all="ignore"):
+                np.multiply(stored, np.float32((frame.slope or 0) * gains[index]), out=values, casting="same_kind")
+                if frame.intercept:
+                    values += np.float32(frame.intercept * gains[index])
+            if not np.isfinite(values).all():
+                raise Refusal(
+                    "non_finite",
+                    f"{self.label} has values that are not finite at {where(frame.position_mm, self.grid.axes[0])}, "
+                    f"from its {named('PixelData')} or {named('RescaleSlope')}. Reconstruct it again.",
+                )
+            progress("reading", done, len(frames))
+        return Volume(array, self.grid, unit)
+
+    def suv(self, progress: Progress = no_progress) -> Volume:
+        """In SUVbw, or a Refusal that names what is missing."""
+        if self.modality != "PT":
+            raise Refusal("no_suv", f"{self.label} is no PET, so it has no SUV. Choose another series.")
+        factor = self.quantity.true_suv_factor(self.label)
+        array = self.volume(progress).array
+        array *= np.float32(factor)
+        return Volume(array, self.grid, Unit.SUV_BW)

@@ -1,0 +1,1 @@
+"""Writing CT and PET series."""

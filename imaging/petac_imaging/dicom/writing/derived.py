@@ -1,0 +1,180 @@
+"""The two series that petac makes from a NAC series: a synthetic CT and a corrected PET."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+
+from petac_imaging.dicom.files.frames import day_of_series
+from petac_imaging.dicom.kind import MANUFACTURER, WARNING, corrections
+from petac_imaging.dicom.series import Series
+from petac_imaging.dicom.suv.body_size import read_height_m
+from petac_imaging.dicom.suv.decay import acquisition_times, series_time
+from petac_imaging.dicom.suv.evidence import Evidence
+from petac_imaging.dicom.suv.tracer import radiopharmaceutical
+from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, slices_on, square_grid
+from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
+from petac_imaging.dicom.writing.inherited import INHERITED_BY_PET, copied_codes, copy_text, inherit, scanner_item
+from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
+from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.volume import Grid, Unit, Volume
+
+_UNCALIBRATED_UNITS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """How a series was made. Its UIDs follow from `key`."""
+
+    key: str
+    model_name: str
+    model_version: str
+    model_sha256: str
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Written:
+    series_uid: str
+    sop_class_uid: str
+    paths: list[Path]
+
+
+def write_synthetic_ct(
+    ct: Volume,
+    source: Series,
+    derivation: Derivation,
+    folder: Path,
+    matrix: int | None = None,
+    progress: Progress = no_progress,
+) -> Written:
+    """`ct` lies on the source's grid, and is written there or, over the same field of view, at `matrix` pixels."""
+    grid = square_grid(ct.grid, matrix) if matrix else ct.grid
+    template = new_template(
+        uid.CTImageStorage,
+        derived_uid(derivation.key, "sct", matrix),
+        _number(source, 1000),
+        f"{WARNING}: CT from PET",
+        grid,
+    )
+    describe_ct(template)
+    _relate(template, source, derivation)
+    scanned = min(filter(None, acquisition_times(source.frames)), default=None) or series_time(source.header)
+    if scanned:
+        put(template, **date_and_time("Series", scanned), **date_and_time("Acquisition", scanned))
+    put(template, GantryDetectorTilt=0, DataCollectionDiameter=max(grid.extent_mm[1:]))
+    if (height_mm := source.header.number("TableHeight")) is not None:
+        put(template, TableHeight=height_mm)
+    slices = (ct_pixels(hu) | place for hu, place in zip(slices_on(ct, grid), _places(source, grid), strict=True))
+    return _write(template, slices, folder, grid, progress)
+
+
+def write_corrected_pet(
+    pet: Volume, source: Series, derivation: Derivation, folder: Path, progress: Progress = no_progress
+) -> Written:
+    """`pet` lies on the source's grid, decay-corrected as `source.volume()` is."""
+    header, decay, injection = source.header, source.quantity.decay, source.quantity.injection
+    description = f"{WARNING}: PET AC" + (", not SUV" if pet.unit is Unit.PROPORTIONAL else "")
+    template = new_template(
+        uid.PositronEmissionTomographyImageStorage,
+        derived_uid(derivation.key, "ac"),
+        _number(source, 2000),
+        description,
+        pet.grid,
+    )
+    times = acquisition_times(source.frames)
+    start = decay.start or min(filter(None, times), default=None) or series_time(header) or day_of_series(header)
+    correction = decay.correction or ("START" if "DECY" in corrections(header) else "NONE")
+    describe_pet(template, pet, correction, start)
+    _relate(template, source, derivation)
+    copy_text(header, template, INHERITED_BY_PET)
+    if pet.unit is Unit.PROPORTIONAL and source.frames[0].units in _UNCALIBRATED_UNITS:
+        put(template, Units=source.frames[0].units)
+    put(
+        template,
+        CorrectedImage=_corrections(source, correction, pet.unit),
+        AttenuationCorrectionMethod=f"petac model {derivation.model_name}",
+        RadiopharmaceuticalInformationSequence=[_drug_item(source)],
+    )
+    timings = (
+        frame_timing(time, frame.duration_s, start, injection.half_life_s, correction != "NONE")
+        for time, frame in zip(times, source.frames, strict=True)
+    )
+    parts = zip(pet_pixels(pet.array), _places(source, pet.grid), timings, strict=True)
+    return _write(template, (pixels | place | timing for pixels, place, timing in parts), folder, pet.grid, progress)
+
+
+def _relate(template: Dataset, source: Series, derivation: Derivation) -> None:
+    """Tie a template to its patient, its study, its source and the model."""
+    inherit(source.header, template)
+    if not source.frame_of_reference_uid:
+        put(template, FrameOfReferenceUID=derived_uid(source.uid, "frame of reference"))
+    size = {
+        "PatientWeight": source.quantity.weight_kg,
+        "PatientSize": read_height_m(source.header, source.supplied, Evidence()),
+    }
+    model = item(
+        Manufacturer=MANUFACTURER,
+        ManufacturerModelName=derivation.model_name,
+        SoftwareVersions=[derivation.model_version, derivation.model_sha256],
+        PurposeOfReferenceCodeSequence=[code("109100", "DCM", "Synthesizing Equipment")],
+    )
+    made = (
+        f"{WARNING}. Computed from uncorrected PET by petac model {derivation.model_name} {derivation.model_version}."
+    )
+    account = " ".join([made, *derivation.remarks])
+    put(
+        template,
+        **{keyword: value for keyword, value in size.items() if value},
+        Manufacturer=MANUFACTURER,
+        ManufacturerModelName=MANUFACTURER,
+        SoftwareVersions=version("petac"),
+        ContributingEquipmentSequence=[scanner_item(source.header), model],
+        SyntheticData="YES",
+        DerivationDescription=account[:1024],
+        ImageComments=account[:10240],
+    )
+
+
+def _corrections(source: Series, decay_correction: str, unit: Unit) -> list[str]:
+    wanted = {"DECY": decay_correction != "NONE", "ATTN": True, "DCAL": unit is not Unit.PROPORTIONAL}
+    kept = [term[:16] for term in corrections(source.header)[:32] if term not in wanted]
+    return [*(term for term, applies in wanted.items() if applies), *kept]
+
+
+def _drug_item(source: Series) -> Dataset:
+    drug, quantity = radiopharmaceutical(source.header), source.quantity
+    # Where the decay reference is in doubt, a viewer must not work out an SUV from a guess at it.
+    drug_item = injection_item(quantity.injection if quantity.decay.start else replace(quantity.injection, time=None))
+    copy_text(drug, drug_item, ["Radiopharmaceutical"])
+    for keyword in ("RadionuclideCodeSequence", "RadiopharmaceuticalCodeSequence"):
+        if codes := copied_codes(drug, keyword):
+            put(drug_item, **{keyword: codes[:1]})
+    return drug_item
+
+
+def _places(source: Series, grid: Grid) -> Iterator[Attributes]:
+    """At the source's own positions, which are seldom exactly even, each with a reference to its source image."""
+    shift_mm = np.subtract(grid.origin_mm, source.grid.origin_mm)
+    for one in source.stack.slices:
+        place = placed(one.frame.position_mm + shift_mm, grid)
+        reference: Attributes = {
+            "ReferencedSOPClassUID": one.instance.sop_class_uid,
+            "ReferencedSOPInstanceUID": one.instance.sop_instance_uid[:128],
+        }
+        if one.instance.layout.frames > 1:
+            reference["ReferencedFrameNumber"] = one.index + 1
+        yield place | ({"SourceImageSequence": reference} if one.instance.sop_instance_uid else {})
+
+
+def _number(source: Series, offset: int) -> int:
+    return abs(source.number or 0) % 10**9 + offset
+
+
+def _write(template: Dataset, slices: Iterator[Attributes], folder: Path, grid: Grid, progress: Progress) -> Written:
+    paths = write_files(template, slices, folder, grid.shape[0], progress)
+    return Written(str(template.SeriesInstanceUID), str(template.SOPClassUID), paths)

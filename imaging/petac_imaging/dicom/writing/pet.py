@@ -1,0 +1,73 @@
+"""The PET Series, PET Isotope and PET Image modules, written so that viewers find the same SUV as petac."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import numpy as np
+from pydicom import Dataset
+
+from petac_imaging.dicom.suv.decay import decayed, mean_time_s
+from petac_imaging.dicom.suv.injection import Injection
+from petac_imaging.dicom.writing.files import Attributes, decimal_text
+from petac_imaging.dicom.writing.template import date_and_time, item, put, time_text
+from petac_imaging.volume import Array, Unit, Volume
+
+_LARGEST = 2**15 - 1
+_UNITS = {Unit.BQ_PER_ML: "BQML", Unit.SUV_BW: "GML", Unit.PROPORTIONAL: "PROPCNTS"}
+
+
+def describe_pet(template: Dataset, volume: Volume, decay_correction: str, start: datetime) -> None:
+    put(
+        template,
+        **date_and_time("Series", start),  # the decay reference, never the time of writing
+        ImageType=["DERIVED", "PRIMARY"],
+        SeriesType=["WHOLE BODY", "IMAGE"],
+        Units=_UNITS[volume.unit],
+        CountsSource="EMISSION",
+        DecayCorrection=decay_correction,
+        NumberOfSlices=volume.grid.shape[0],
+        CollimatorType="",
+        PatientOrientationCodeSequence=[],
+        PatientGantryRelationshipCodeSequence=[],
+        PixelRepresentation=1,
+        RescaleIntercept=0,
+    )
+    if volume.unit is Unit.SUV_BW:
+        put(template, SUVType="BW")
+
+
+def injection_item(injection: Injection) -> Dataset:
+    known: dict[str, object] = {
+        "RadionuclideTotalDose": injection.dose_bq,
+        "RadionuclideHalfLife": injection.half_life_s,
+    }
+    if injection.time:
+        known["RadiopharmaceuticalStartTime"] = time_text(injection.time)
+        known["RadiopharmaceuticalStartDateTime"] = f"{injection.time:%Y%m%d}{time_text(injection.time)}"
+    return item(RadionuclideCodeSequence=[], **{key: value for key, value in known.items() if value is not None})
+
+
+def frame_timing(
+    acquired: datetime | None, duration_s: float | None, start: datetime, half_life_s: float | None, corrected: bool
+) -> Attributes:
+    mean = acquired or start
+    if duration_s:
+        mean += timedelta(seconds=mean_time_s(duration_s, half_life_s) if half_life_s else duration_s / 2)
+    timing = date_and_time("Acquisition", acquired) | {
+        "ActualFrameDuration": duration_s and min(round(duration_s * 1000), 2**31 - 1),
+        "FrameReferenceTime": (mean - start).total_seconds() * 1000,
+    }
+    if corrected:
+        timing["DecayFactor"] = decayed(mean, start, half_life_s) if half_life_s else 1.0
+    return timing
+
+
+def pet_pixels(array: Array) -> Iterator[Attributes]:
+    """Each slice with a slope of its own, so that a hot bladder does not coarsen the rest."""
+    peaks = np.maximum(array.max(axis=(1, 2)), -array.min(axis=(1, 2))).astype(float)
+    for index, (values, peak) in enumerate(zip(array, np.maximum(peaks, 1e-6 * (peaks.max() or 1)), strict=True)):
+        slope = float(decimal_text(peak / _LARGEST))  # the slope that a reader will see
+        if slope.is_integer():  # ITK takes a whole slope in the first file to mean that the series holds integers
+            slope = float(decimal_text(slope * 1.0001 + 0.01))
+        stored = np.rint(np.divide(values, slope, dtype=np.float64)).astype(np.int16)
+        yield {"PixelData": stored, "RescaleSlope": slope, "ImageIndex": index + 1}

@@ -1,0 +1,100 @@
+"""A simulated volume as the series that a scanner would have written, for the demo and for tests."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from pydicom import Dataset, uid
+
+from petac_imaging.dicom.suv.decay import decayed
+from petac_imaging.dicom.suv.injection import Injection
+from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct
+from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
+from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
+from petac_imaging.dicom.writing.template import code, date_and_time, new_template, placed, put
+from petac_imaging.volume import Unit, Volume
+
+_WEIGHT_KG = 70
+_HALF_LIFE_S = 6586.2
+_SCANNED = datetime(2025, 1, 1, 11)
+_INJECTED = _SCANNED - timedelta(hours=1)
+_SERIES = {"ct": (1, "Phantom CT"), "nac": (2, "Phantom PET NAC"), "ac": (3, "Phantom PET AC")}
+
+
+def write_phantom_series(
+    volume: Volume,
+    folder: Path,
+    kind: Literal["nac", "ac", "ct"] = "nac",
+    *,
+    exam: str = "demo",
+    patient: str | None = None,
+    suv_factor: float | None = None,
+    attributes: Mapping[str, object] | None = None,
+) -> list[Path]:
+    """Series with the same `exam` share a study and a frame of reference.
+
+    The dose is chosen to give `suv_factor`. `attributes` sets elements by keyword, or with None removes them.
+    """
+    grid = volume.grid
+    number, description = _SERIES[kind]
+    series_uid = derived_uid(exam, kind, hashlib.sha256(volume.array.tobytes()).hexdigest())
+    sop_class_uid = uid.CTImageStorage if kind == "ct" else uid.PositronEmissionTomographyImageStorage
+    template = new_template(sop_class_uid, series_uid, number, description, grid)
+    if kind == "ct":
+        describe_ct(template)
+        put(template, PatientPosition="HFS", **date_and_time("Series", _SCANNED))
+        pixels: Iterator[Attributes] = map(ct_pixels, volume.array)
+    else:
+        _describe_emission(template, volume, kind == "ac", suv_factor)
+        pixels = pet_pixels(volume.array)
+    _describe_exam(template, exam, patient or exam)
+    for keyword, value in (attributes or {}).items():
+        put(template, **{keyword: value})
+        if value is None:
+            del template[keyword]
+    slices = (one | placed(grid.position_mm((index, 0, 0)), grid) for index, one in enumerate(pixels))
+    return write_files(template, slices, folder, grid.shape[0])
+
+
+def _describe_exam(template: Dataset, exam: str, patient: str) -> None:
+    put(
+        template,
+        **date_and_time("Study", _SCANNED),
+        PatientName=f"Phantom^{patient}",
+        PatientID=f"PHANTOM-{patient}",
+        PatientSex="O",
+        PatientAge="050Y",
+        PatientSize=1.75,
+        PatientWeight=_WEIGHT_KG,
+        StudyInstanceUID=derived_uid(exam, "study"),
+        StudyID="1",
+        StudyDescription="Simulated phantom",
+        FrameOfReferenceUID=derived_uid(exam, "frame of reference"),
+        BodyPartExamined="WHOLEBODY",
+        Manufacturer="Simulated",
+        ManufacturerModelName="Phantom scanner",
+        DeviceSerialNumber="1",
+        SoftwareVersions="1",
+    )
+
+
+def _describe_emission(template: Dataset, volume: Volume, corrected: bool, suv_factor: float | None) -> None:
+    describe_pet(template, volume, "START", _SCANNED)
+    dose_bq = 1000 * _WEIGHT_KG / suv_factor / decayed(_INJECTED, _SCANNED, _HALF_LIFE_S) if suv_factor else 300e6
+    drug = put(
+        injection_item(Injection(dose_bq, _HALF_LIFE_S, _INJECTED)),
+        Radiopharmaceutical="Fluorodeoxyglucose",
+        RadionuclideCodeSequence=[code("77004003", "SCT", "^18^Fluorine")],
+    )
+    terms = ["DECY", "NORM", *["DCAL"] * (volume.unit is not Unit.PROPORTIONAL), *["ATTN", "SCAT"] * corrected]
+    put(
+        template,
+        **frame_timing(_SCANNED, 120, _SCANNED, _HALF_LIFE_S, corrected=True),
+        CorrectedImage=terms,
+        ReconstructionMethod="OSEM",
+        RadiopharmaceuticalInformationSequence=[drug],
+    )
+    if corrected:
+        put(template, AttenuationCorrectionMethod="measured")

@@ -1,0 +1,79 @@
+"""The modules that every series of ours shares, CT or PET."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from highdicom.base import SOPClass
+from pydicom import Dataset, config, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
+
+from petac_imaging.dicom.kind import modality_of
+from petac_imaging.dicom.writing.files import Attributes, decimal_text
+from petac_imaging.volume import Grid
+
+
+def new_template(sop_class_uid: str, series_uid: str, number: int, description: str, grid: Grid) -> Dataset:
+    """Patient and study are left empty: highdicom's constructor rejects values that real files hold."""
+    template = SOPClass(
+        study_instance_uid=series_uid,
+        series_instance_uid=series_uid,
+        series_number=number,
+        sop_instance_uid=series_uid,
+        sop_class_uid=sop_class_uid,
+        instance_number=1,
+        modality=modality_of(sop_class_uid),
+        series_description=description,
+        transfer_syntax_uid=uid.ExplicitVRLittleEndian,
+        specific_character_set="ISO_IR 192",
+    )
+    put(
+        template,
+        PositionReferenceIndicator="",
+        ImageOrientationPatient=[*grid.axes[2], *grid.axes[1]],
+        PixelSpacing=grid.spacing_mm[1:],
+        SliceThickness=grid.spacing_mm[0],
+        ReconstructionDiameter=max(grid.extent_mm[1:]),
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        Rows=grid.shape[1],
+        Columns=grid.shape[2],
+        BitsAllocated=16,
+        BitsStored=16,
+        HighBit=15,
+        BurnedInAnnotation="NO",
+    )
+    return template
+
+
+def put(dataset: Dataset, **values: object) -> Dataset:
+    """Set elements unchecked: a PACS matches on a copied value as it is, and a warning would quote it in the log."""
+    for keyword, value in values.items():
+        vr = dictionary_VR(keyword)
+        if vr == "DS" and value is not None and not isinstance(value, str):
+            value = list(map(decimal_text, np.asarray(value, dtype=float).ravel()))
+        dataset.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
+    return dataset
+
+
+def item(**values: object) -> Dataset:
+    return put(Dataset(), **values)
+
+
+def code(value: str, scheme: str, meaning: str) -> Dataset:
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+
+
+def date_and_time(prefix: str, moment: datetime | None) -> Attributes:
+    """Such as SeriesDate and SeriesTime."""
+    return {f"{prefix}Date": moment and f"{moment:%Y%m%d}", f"{prefix}Time": moment and time_text(moment)}
+
+
+def time_text(moment: datetime) -> str:
+    return f"{moment:%H%M%S.%f}".removesuffix(".000000")
+
+
+def placed(position_mm: Sequence[float] | np.ndarray, grid: Grid) -> Attributes:
+    along = int(np.abs(grid.axes[0]).argmax())
+    return {"ImagePositionPatient": np.asarray(position_mm), "SliceLocation": float(position_mm[along])}

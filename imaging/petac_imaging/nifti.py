@@ -1,0 +1,103 @@
+"""NIfTI in and out. nibabel, because SimpleITK silently turns NaN into 0 and pads a truncated file."""
+
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+import nibabel
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from petac_imaging.facts import ScanFacts
+from petac_imaging.limits import check_extent, check_shape
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Grid, Unit, Volume, triple
+
+SUFFIXES = (".nii", ".nii.gz")
+_LABEL = "The NIfTI file"
+_LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # by xyzt_units; millimetres otherwise
+_READ_ERRORS = (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error)
+
+
+@dataclass(frozen=True)
+class NiftiScan:
+    """A NAC PET in a NIfTI file, with what its user says of it, since the file says nothing."""
+
+    path: Path
+    unit: Unit = Unit.PROPORTIONAL
+    facts: ScanFacts = field(default_factory=ScanFacts)
+    label: str = _LABEL
+
+    def volume(self, progress: Progress = no_progress) -> Volume:
+        volume = read_nifti(self.path, self.unit)
+        progress("reading", 1, 1)
+        return volume
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def read_nifti(path: Path, unit: Unit) -> Volume:
+    if not path.is_file():
+        raise Refusal("no_input", f"{path} does not exist. Give a NIfTI file.")
+    try:
+        image = cast(nibabel.Nifti1Image, nibabel.load(path, mmap=False))
+        grid = _grid(image)
+        with np.errstate(all="ignore"):
+            array = np.ascontiguousarray(image.get_fdata(dtype=np.float32).T).reshape(grid.shape)
+    except _READ_ERRORS as error:
+        raise Refusal("truncated_file", f"{_LABEL} is truncated, damaged or not NIfTI. Export it again.") from error
+    if not np.isfinite(array).all():
+        raise Refusal("non_finite", f"{_LABEL} has values that are not finite. Replace them, with 0 outside the view.")
+    return Volume(array, grid, unit)
+
+
+def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
+    grid = volume.grid
+    affine = np.eye(4)
+    affine[:3, :3] = (np.asarray(grid.axes) * np.asarray(grid.spacing_mm)[:, None])[::-1].T
+    affine[:3, 3] = grid.origin_mm
+    affine = _LPS_FROM_RAS @ affine
+    image = nibabel.Nifti1Image(volume.array.T, affine)
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    image.header["intent_name"] = volume.unit.value
+    image.header["descrip"] = description.encode("ascii", "replace")[:79]
+    if len(description) > 79:
+        image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", description.encode()))
+    image.to_filename(path)
+
+
+def _grid(image: nibabel.Nifti1Image) -> Grid:
+    header = image.header
+    if len(image.shape) < 3 or min(image.shape[:3]) < 2 or image.get_data_dtype().kind not in "iuf":
+        raise Refusal("not_a_volume", f"{_LABEL} holds no 3D volume of real numbers. Export the whole scan.")
+    if any(count != 1 for count in image.shape[3:]):
+        raise Refusal("dynamic_series", f"{_LABEL} has more than one time point. Send a static reconstruction.")
+    shape = (int(image.shape[2]), int(image.shape[1]), int(image.shape[0]))
+    check_shape(shape, _LABEL)
+    if not (header["sform_code"] or header["qform_code"]):
+        raise Refusal(
+            "bad_geometry",
+            f"{_LABEL} has neither an sform nor a qform, so left cannot be told from right. "
+            "Export it with its orientation.",
+        )
+    affine = (_LPS_FROM_RAS @ image.affine)[:3] * _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
+    steps_mm = affine[:, :3].T[::-1]
+    spacing_mm = np.linalg.norm(steps_mm, axis=1)
+    with np.errstate(all="ignore"):
+        axes = steps_mm / spacing_mm[:, None]
+    if not (np.isfinite(affine).all() and np.abs(axes @ axes.T - np.eye(3)).max() < 1e-3):
+        raise Refusal(
+            "sheared_series", f"{_LABEL} has axes that are not at right angles. Resample it to a regular grid."
+        )
+    first, second, third = map(triple, axes + 0.0)
+    grid = Grid(shape, triple(spacing_mm), triple(affine[:, 3]), (first, second, third))
+    check_extent(grid, _LABEL)
+    return grid

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg
+
+
+def command(
+    inputs: Inputs,
+    file: Annotated[Path, typer.Option("-o", "--out", metavar="FILE.nii.gz", help="The NIfTI file to write.")],
+    series: SeriesUid = None,
+    weight_kg: WeightKg = None,
+    dose_mbq: DoseMbq = None,
+    injection_time: InjectionTime = None,
+    height_m: HeightM = None,
+) -> None:
+    """Convert a PET series to SUVbw, or a CT series to HU, as NIfTI."""
+    from petac.bars import progress_bars
+    from petac_imaging.dicom import Supplied, choose_one, find_series
+    from petac_imaging.dicom.conversion import convert
+    from petac_imaging.nifti import is_nifti
+
+    if not is_nifti(file):
+        raise typer.BadParameter("The name must end in .nii.gz or .nii.", param_hint="-o")
+    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
+    with progress_bars() as progress:
+        chosen = choose_one(find_series(inputs, progress), series).supplied_with(supplied)
+        description = convert(chosen, file, progress)
+    typer.echo(f"{chosen.label} -> {file}: {description}")

@@ -1,0 +1,23 @@
+import json
+from typing import Annotated
+
+import typer
+
+from petac.scan_options import Inputs
+
+
+def command(
+    inputs: Inputs, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
+) -> None:
+    """Say what each series is, whether it is whole, what its SUV rests on, and which models take it."""
+    from petac.bars import progress_bars
+    from petac.inspection import as_text, describe
+    from petac_imaging.dicom import find_series
+    from petac_imaging.dicom.discovery import require_series
+    from petac_models.registry import installed
+
+    with progress_bars() as progress:
+        found = find_series(inputs, progress)
+    require_series(found)
+    description = describe(found, installed())
+    typer.echo(json.dumps(description, indent=2) if as_json else "\n".join(as_text(description)).rstrip())

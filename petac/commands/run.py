@@ -1,0 +1,67 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import petac
+from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg
+
+
+def command(
+    inputs: Inputs,
+    folder: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="A new or empty folder for the results.")],
+    output: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Any of sct, ac and mu (the attenuation map). [default: sct,ac]")
+    ] = None,
+    model: Annotated[str, typer.Option(help="An installed model's name, or a bundle's folder.")] = "default",
+    series: SeriesUid = None,
+    format: Annotated[Literal["dicom", "nifti"] | None, typer.Option(help="[default: that of the input]")] = None,
+    ct_grid: Annotated[Literal["pet", "512"], typer.Option(help="The CT on the PET's grid, or 512 x 512.")] = "pet",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    override: Annotated[
+        bool, typer.Option("--override", help="Run a scan outside the model's card. The output records it.")
+    ] = False,
+    units: Annotated[
+        Literal["proportional", "bqml", "suv"] | None, typer.Option(help="Of a NIfTI input. [default: proportional]")
+    ] = None,
+    weight_kg: WeightKg = None,
+    dose_mbq: DoseMbq = None,
+    injection_time: InjectionTime = None,
+    height_m: HeightM = None,
+) -> None:
+    """Make a synthetic CT and a corrected PET from each uncorrected PET in the input."""
+    from petac.bars import progress_bars
+    from petac.cli import EXIT_REFUSED
+
+    with progress_bars() as progress:
+        batch = petac.run(
+            inputs,
+            folder,
+            model=model,
+            outputs=output,
+            series=series,
+            format=format,
+            ct_grid=ct_grid,
+            device=device,
+            override=override,
+            units=units,
+            weight_kg=weight_kg,
+            dose_mbq=dose_mbq,
+            injection_time=injection_time,
+            height_m=height_m,
+            progress=progress,
+        )
+    for line in batch.passed_over:
+        typer.echo(f"Passed over {line}")
+    for result in batch.results:
+        report = result.report
+        typer.echo(f"{report['source']['label']} -> {result.folder}")
+        for written in report["outputs"].values():
+            count = f"{written['files']} slices, " if written["series_uid"] else ""
+            typer.echo(f"  {written['path']}: {count}{written['unit']}")
+        for line in (*(f"Overridden: {text}" for text in report["overridden"]), *report["notes"]):
+            typer.echo(f"  {line}")
+    for refusal in batch.refused:
+        typer.echo(refusal.message, err=True)
+    if batch.refused:
+        raise typer.Exit(EXIT_REFUSED)

@@ -1,0 +1,40 @@
+"""Small generated series, and ways to change their files."""
+
+import numpy as np
+import pydicom
+
+from petac_imaging.dicom import choose_one, find_series
+from petac_imaging.volume import Grid, Unit, Volume
+
+
+def small_volume(shape=(6, 10, 12), unit=Unit.BQ_PER_ML, seed=0):
+    """Random values on an off-centre grid with three different spacings, so that no flip or swap goes unseen."""
+    low, high = (-1000, 1500) if unit is Unit.HU else (0, 8) if unit is Unit.SUV_BW else (0, 20000)
+    array = np.random.default_rng(seed).uniform(low, high, shape).astype(np.float32)
+    return Volume(array, Grid(shape, (3.0, 4.0, 5.0), (-31.0, -17.0, -100.0)), unit)
+
+
+def edit_series(folder, change=None, **attributes):
+    """Set attributes in every file (None deletes one), then call `change(dataset, index)`."""
+    for index, path in enumerate(sorted(folder.iterdir())):
+        dataset = pydicom.dcmread(path)
+        set_attributes(dataset, attributes)
+        if change:
+            change(dataset, index)
+        dataset.save_as(path)
+
+
+def set_attributes(dataset, attributes):
+    """Those of the injection go into its sequence. Values are not validated."""
+    for keyword, value in attributes.items():
+        of_injection = keyword.startswith("Radio") and keyword != "RadiopharmaceuticalInformationSequence"
+        target = dataset.RadiopharmaceuticalInformationSequence[0] if of_injection else dataset
+        if value is None:
+            target.pop(keyword, None)
+        else:
+            vr = pydicom.datadict.dictionary_VR(keyword)
+            target.add(pydicom.DataElement(keyword, vr, value, validation_mode=pydicom.config.IGNORE))
+
+
+def read_one(*paths):
+    return choose_one(find_series(paths))
