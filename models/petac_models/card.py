@@ -61,8 +61,8 @@ class Card(CardPart):
     def _channels_give_a_corrected_pet(self) -> Self:
         names = [channel.name for channel in self.channels]
         extras = {channel.name for channel in self.channels if channel.kind == "extra"}
-        if len(set(names)) < len(names) or extras & set(CHANNEL_FOR_CORRECTION.values()):
-            raise ValueError("each channel needs a name of its own, and no extra may be named sct, log_ratio or pet")
+        if len(set(names)) < len(names) or extras & {"offset", *CHANNEL_FOR_CORRECTION.values()}:
+            raise ValueError("channel names must differ, and no extra may be named sct, log_ratio, offset or pet")
         if (needed := CHANNEL_FOR_CORRECTION[self.correction]) not in names:
             raise ValueError(f"the {self.correction} correction needs a channel that gives {needed}")
         if self.tiling.crop_to_body and "sct" not in names:

@@ -83,6 +83,21 @@ class LogRatio(_Unscaled):
 
 
 @dataclass(frozen=True)
+class Offset(_Unscaled):
+    """Added to the corrected PET after the ratio, in units of the scan's robust level."""
+
+    kind: Literal["offset"] = "offset"
+
+    name: ClassVar[str] = "offset"
+    outside: ClassVar[float | None] = 0.0
+    measure: ClassVar[str] = "largest error, % of the level"
+    tolerance: ClassVar[float] = 2.0  # once corrected, a lesion is ten times the level or more: 0.2 % of it
+
+    def error(self, values: Array, expected: Array) -> float:
+        return 100 * float(np.abs(values - expected).max())
+
+
+@dataclass(frozen=True)
 class Suv:
     """The corrected PET itself, with 0 to 1 standing for SUV from 0 to the clip."""
 
@@ -125,4 +140,4 @@ class Extra(_Unscaled):
         return 100 * float(np.abs(values - expected).mean() / max(float(np.abs(expected).mean()), 1e-6))
 
 
-Channel = Hounsfield | RelativeAttenuation | LogRatio | Suv | Extra
+Channel = Hounsfield | RelativeAttenuation | LogRatio | Offset | Suv | Extra

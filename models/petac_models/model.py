@@ -19,6 +19,7 @@ from petac_models.card import Card
 from petac_models.channels import Suv
 from petac_models.data_folder import default_data_dir
 from petac_models.inference import Network, infer
+from petac_models.normalisation import robust_level
 from petac_models.objections import scale_objections, suv_per_unit, unconfirmed
 from petac_models.registry import find_bundle
 from petac_models.runtimes.cpu import Cpu
@@ -38,6 +39,7 @@ class Prediction:
     nac: Volume
     sct: Volume | None
     log_ratio: Volume | None
+    offset: Volume | None  # in the NAC's unit
     pet: Volume | None
     extras: Mapping[str, Volume]
     notes: tuple[str, ...]
@@ -71,10 +73,12 @@ class Model:
         arrays = infer(self.network, scaled, card.tiling, card.normalisation, card.channels, progress, self.skip_air)
         volumes = {channel.name: nac.with_array(arrays[channel.name], channel.unit) for channel in card.channels}
         notes = (*unconfirmed(card, facts), *_clip_notes(card, volumes))
-        sct, log_ratio, pet = (volumes.pop(name, None) for name in ("sct", "log_ratio", "pet"))
+        sct, log_ratio, offset, pet = (volumes.pop(name, None) for name in ("sct", "log_ratio", "offset", "pet"))
+        if offset is not None:
+            offset = nac.with_array(offset.array * robust_level(nac))
         if pet is not None and any(scale_objections(card, nac.unit, facts)):
             pet = pet.with_array(pet.array, Unit.PROPORTIONAL)
-        return Prediction(nac, sct, log_ratio, pet, volumes, notes)
+        return Prediction(nac, sct, log_ratio, offset, pet, volumes, notes)
 
 
 def load_model(

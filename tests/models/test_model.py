@@ -5,7 +5,7 @@ from petac_imaging.facts import ScanFacts
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.channels import Extra, Hounsfield, LogRatio
+from petac_models.channels import Extra, Hounsfield, LogRatio, Offset
 from petac_models.model import load_model
 from petac_models.normalisation import Standardised
 from petac_models.tiling import Tiling
@@ -86,6 +86,13 @@ def test_a_scan_is_measured_before_it_is_padded_and_extras_pass_through(tmp_path
     standardised = (scan.array - scan.array.mean()) / 3
     np.testing.assert_allclose(prediction.extras["spread"].array, standardised, atol=1e-6)
     np.testing.assert_allclose(prediction.sct.array, 1000 * standardised - 600, atol=0.01)
+
+
+def test_the_offset_comes_in_the_scans_own_unit(tmp_path):
+    model = load_model(linear_bundle(tmp_path, tiny_card(channels=[LogRatio(), Offset()]), [0, 0], [0, 0.25]), "cpu")
+    offset = model.predict(phantom(unit=Unit.BQ_PER_ML, value=5000), ScanFacts()).offset
+    assert offset.unit is Unit.BQ_PER_ML
+    np.testing.assert_allclose(offset.array, 1250, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
