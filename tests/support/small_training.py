@@ -15,6 +15,8 @@ UNITS = {"nac": Unit.BQ_PER_ML, "ac": Unit.BQ_PER_ML, "ct": Unit.HU}
 _DONG = ["tiling.patch=[16,16,16]", "tiling.overlap=[4,0,0]"]
 _MA = ["tiling.patch=[1,32,32]", "tiling.overlap=[0,8,8]", "settings={width=4,levels=4}", "training.batch=8"]
 REDUCED = {
+    # In float32: bfloat16 convolutions on maps two voxels deep give wrong gradients in torch 2.13.
+    "default": ["tiling={patch=[8,32,32],overlap=[4,0,0]}", "settings.width=8", "training.mixed_precision=false"],
     "dong2019": [*_DONG, "settings={width=4,growth=4,dense_blocks=2,steps_without_cycle=15}"],
     "ma2024-suv": _MA,
     "ma2024-nyul": _MA,
@@ -32,7 +34,7 @@ def small_arrays(seed, shape=GRID.shape):
     radius = np.hypot(y / rng.uniform(0.6, 0.8), x / rng.uniform(0.8, 0.9))
     body, lung = radius < 1, np.hypot(y, x + 0.35) < 0.25
     ac = body * np.where(lung, 3, 20) * rng.normal(1, 0.02, shape) / SUV_FACTOR
-    return {"nac": ac * (0.2 + 0.3 * radius), "ac": ac, "ct": np.select([lung, body], [-750, 30], -1000)}
+    return {"nac": ac * (0.05 + 0.45 * radius**4), "ac": ac, "ct": np.select([lung, body], [-750, 30], -1000)}
 
 
 def small_exam(folder, arrays, **fields):

@@ -73,6 +73,12 @@ def test_dongs_networks():
     assert [(count(judge, nn.Conv3d), count(judge, nn.MaxPool3d)) for judge in method.judges.values()] == [(3, 3)] * 2
 
 
+def test_dongs_normalisation_is_the_same_in_training_and_serving():
+    layer, maps = dong.InstanceNorm(3, affine=True), torch.rand(2, 3, 4, 4, 4).cumsum(0)
+    nn.init.normal_(layer.weight)
+    torch.testing.assert_close(layer.train()(maps), layer.eval()(maps))
+
+
 def test_mas_networks_are_those_of_pix2pix():
     with torch.device("meta"):
         method = build_method(load_recipe("ma2024-suv"))

@@ -65,6 +65,15 @@ def _difference(weights: bytes, sample: Array, expected: Array) -> float:
     return float(np.abs(session.run(None, {"input": np.concatenate([sample, sample])})[0] - expected).max())
 
 
+def _with_nulls(value: Any) -> Any:
+    """TOML has no null, so "none" stands for it."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_nulls(item) for item in value]
+    return None if value == "none" else value
+
+
 def _card(record: folder.Record, method: Method, steps: int, name: str, tables: dict[str, Any]) -> Card:
     for key in sorted(tables.keys() - {"card"}):
         raise mistake(key, "cannot be set at export; only `card` can")
@@ -72,6 +81,7 @@ def _card(record: folder.Record, method: Method, steps: int, name: str, tables: 
         raise mistake("card", "must be a table")
     for key in sorted(given.keys() & FROM_TRAINING):
         raise mistake(f"card.{key}", "follows from the training and cannot be set")
+    given = _with_nulls(given)
     in_suv = takes_suv(record.normalisation, method)
     known = {
         "name": name,

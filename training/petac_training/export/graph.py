@@ -16,12 +16,14 @@ OPSET = 18
 def to_onnx(network: nn.Module, sample: Tensor) -> bytes:
     """Nothing is folded here; the runtimes do that when they load the file."""
     file = io.BytesIO()
+    # A memory layout means nothing in ONNX, but the exporter refuses any other than the default.
+    torch.onnx.register_custom_op_symbolic("aten::contiguous", lambda graph, tensor, layout: tensor, OPSET)
     # The TorchScript exporter, since the newer one either folds weights under new names or, told not to, gives a
     # Conv3d without bias a bias of the wrong shape (torch 2.13).
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # sizes become constants, and a card fixes them
-        warnings.filterwarnings("ignore", "Constant folding")
+        warnings.filterwarnings("ignore", "Constant folding|.*'instance_norm' is set to train")  # both are intended
         torch.onnx.export(
             without_transposed_convolutions(network).eval(),
             (sample,),

@@ -2,14 +2,22 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm
 
 DENSE_LAYERS = 5  # and a sixth that shortens their maps
 
 
+class InstanceNorm(nn.InstanceNorm3d):
+    """Trains as batch normalisation of each patch alone: the same sums, without leaving the channels-last layout."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(maps)
+        return torch.cat([batch_norm(one, None, None, self.weight, self.bias, True) for one in maps.split(1)])
+
+
 def _activated(convolution: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
-    maps = convolution.out_channels
-    # One group a map is instance normalisation; unlike InstanceNorm3d it keeps the channels-last layout.
-    return nn.Sequential(convolution, nn.GroupNorm(maps, maps), nn.ReLU())
+    return nn.Sequential(convolution, InstanceNorm(convolution.out_channels, affine=True), nn.ReLU())
 
 
 def _layer(maps_in: int, maps_out: int) -> nn.Sequential:

@@ -27,7 +27,7 @@ def trained_on(record: Record, steps: int) -> str:
     simulated = sum(exam["evidence"] == "simulated" for exam in record.exams)
     counts = {"simulated": simulated, "real": len(record.exams) - simulated}
     exams = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    own = f"{steps:,} steps on {exams} exam{'s' * (len(record.exams) > 1)}."
+    own = f"{steps:,} step{'s' * (steps > 1)} on {exams} exam{'s' * (len(record.exams) > 1)}."
     return " Then ".join([*record.started_from, own])
 
 
