@@ -1,4 +1,4 @@
-"""A site's stored calibrations: one JSON file for each scanner, protocol and model, under <data folder>/calibrations."""
+"""A site's calibrations: one JSON file for each scanner, protocol and model, in <data folder>/calibrations."""
 
 import hashlib
 import json

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import body_mask
+from petac_imaging.body import LUNG_BELOW_HU, body_mask
 from petac_imaging.physics.factors import correction_factor_error
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Volume
 
 HIGHEST_HU = 3000.0
-LUNG_BELOW_HU = -500.0
 TUMOUR_FRACTION_OF_MAX = 0.4
 
 
@@ -69,8 +68,11 @@ def matching_scale(ours: Array, truth: Array, body: Mask) -> float:
 
 def ct_scores(sct: Volume, true_ct: Volume, body: Mask, ct_seen: Mask | None) -> dict[str, float | None]:
     factor = correction_factor_error(sct, completed(true_ct, sct, ct_seen))
-    mae_hu = float(np.abs(sct.array[body] - true_ct.array[body]).mean(dtype=np.float64))
-    return {"mae_hu": mae_hu, "correction_factor_percent": 100 * factor}
+    return {"mae_hu": mae_hu(sct, true_ct, body), "correction_factor_percent": 100 * factor}
+
+
+def mae_hu(sct: Volume, true_ct: Volume, body: Mask) -> float:
+    return float(np.abs(sct.array[body] - true_ct.array[body]).mean(dtype=np.float64))
 
 
 def completed(true_ct: Volume, sct: Volume, ct_seen: Mask | None) -> Volume:
@@ -78,10 +80,10 @@ def completed(true_ct: Volume, sct: Volume, ct_seen: Mask | None) -> Volume:
     return true_ct if ct_seen is None else true_ct.with_array(np.where(ct_seen, true_ct.array, sct.array))
 
 
-def pet_scores(ours: Array, truth: Array, body: Mask, lung: Mask | None) -> dict[str, float | None]:
+def pet_scores(ours: Array, truth: Array, body: Mask, lung: Mask) -> dict[str, float | None]:
     return {
         "nmse_percent": nmse_percent(ours[body], truth[body]),
-        "lung_percent": None if lung is None else mean_error_percent(ours, truth, lung),
+        "lung_percent": mean_error_percent(ours, truth, lung),
         "tumour_percent": mean_error_percent(ours, truth, tumour_mask(truth)),
     }
 

@@ -1,0 +1,1 @@
+"""One result against its reference: volumes in, a record out."""

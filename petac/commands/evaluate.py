@@ -1,0 +1,48 @@
+"""`petac evaluate`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from petac.commands.models import DataDir, Device
+
+
+def command(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(exists=True, help="A cohort; DICOM folders or zips; or a CSV manifest of NIfTI files."),
+    ],
+    folder: Annotated[Path, typer.Option("-o", "--out", help="The report's folder, new or empty.")],
+    model: Annotated[str, typer.Option(help="An installed model's name, or a bundle's folder.")] = "default",
+    split: Annotated[Literal["test", "validation", "train", "all"], typer.Option(help="Of a cohort.")] = "test",
+    lesions: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV of each contour's site and PSMA-RADS score.")
+    ] = None,
+    override: Annotated[bool, typer.Option("--override", help="Take scans outside the card, and label them.")] = False,
+    noise_test: Annotated[bool, typer.Option(help="Dong's noise test, which runs the model four more times.")] = True,
+    device: Device = "auto",
+    data_dir: DataDir = None,
+) -> None:
+    """Compare a model's results with the CT and the CT-corrected PET, and write a report."""
+    from petac.bars import progress_bars
+    from petac_models.model import load_model
+    from petac_models.validation.report.files import write_report
+    from petac_models.validation.report.page import render_text
+    from petac_training.evaluation.evaluate import evaluate
+    from petac_training.preparation.inputs import cohort_sources, find_sources, is_cohort, tell_unused
+    from petac_training.preparation.lesion_table import LesionTable
+    from petac_training.preparation.writing import require_empty
+
+    require_empty(folder)
+    table = LesionTable(lesions)
+    loaded = load_model(model, device, data_dir=data_dir)
+    with progress_bars() as progress:
+        if len(inputs) == 1 and is_cohort(inputs[0]):
+            sources = cohort_sources(inputs[0], None if split == "all" else split)
+        else:
+            sources = find_sources(inputs, table, print, progress)
+        folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder should fail now, not after hours
+        report = evaluate(loaded, sources, print, override=override, noise_test=noise_test, progress=progress)
+    tell_unused(table, print)
+    typer.echo(f"\n{render_text(report)}\nReport: {write_report(report, folder)}")

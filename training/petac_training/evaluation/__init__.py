@@ -1,0 +1,1 @@
+"""Running a model over exams with a reference, for a report or a calibration. Nothing here needs torch."""

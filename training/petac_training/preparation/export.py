@@ -1,0 +1,64 @@
+"""The exams in an untidy DICOM export."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from petac_imaging.dicom import Found, Kind, Series, choose_nac, find_series
+from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
+from petac_models.validation.pairing import references_for, why_missing
+from petac_models.validation.records import groups_of
+from petac_models.validation.reference import build_reference
+from petac_training.preparation.contours import with_contours
+from petac_training.preparation.lesion_table import LesionTable
+from petac_training.preparation.sources import PairedExam, Source, Tell, require_pair
+
+MOST_FILES = 5_000_000  # some thousands of exams, where one scan's limit would stop at two hundred
+
+
+def dicom_sources(
+    inputs: Sequence[Path], table: LesionTable | None, tell: Tell, progress: Progress = no_progress
+) -> list[Source]:
+    """One for each NAC series, and one for each study without. With no `table`, neither CT nor contours are read."""
+    found = find_series(inputs, progress, MOST_FILES)
+    if not found.series:
+        choose_nac(found)  # for its Refusal, which says what is there instead
+    for skipped in found.skipped:
+        if skipped.refusal:
+            tell(f"{skipped.name}\n  Passed over. {skipped.refusal.message}")
+    studies: dict[str, list[Series]] = {}
+    for series in found.series:
+        studies.setdefault(series.study_uid, []).append(series)
+    return [
+        Source(series.patient_key, _where(series), partial(read_exam, series, study, table))
+        for study in studies.values()
+        for series in [one for one in study if one.kind is Kind.NAC] or study[:1]
+    ]
+
+
+def read_exam(nac: Series, study: list[Series], table: LesionTable | None) -> PairedExam:
+    choose_nac(Found(study, []))
+    volume, facts = nac.volume(), nac.facts
+    ac, ct = references_for(nac, study)
+    wanted = {Kind.CORRECTED: ac} if table is None else {Kind.CORRECTED: ac, Kind.CT: ct}
+    notes = [f"No {kind}: {why_missing(nac, study, kind)}" for kind, series in wanted.items() if series is None]
+    if len(notes) == len(wanted):
+        raise Refusal("no_reference", " ".join(notes))
+    volumes = {kind: series.volume() for kind, series in wanted.items() if series}
+    reference = build_reference(
+        volume.grid, volumes.get(Kind.CORRECTED), volumes.get(Kind.CT), facts.suv_factor, ac and ac.facts.suv_factor
+    )
+    notes.insert(0, f"With {' and '.join(series.label for series in wanted.values() if series)}.")
+    if table is not None:
+        reference = with_contours(reference, nac, study, table)
+        if reference.lesions or reference.regions:
+            notes.append(f"Contours: {', '.join([f'{len(reference.lesions)} of lesions', *reference.regions])}.")
+        elif any(series.modality == "RTSTRUCT" for series in study):
+            notes.append("No contours: none is of a lesion or a known organ within the NAC's frame of reference.")
+    require_pair(volume, reference)
+    return PairedExam(volume, facts, reference, groups_of(facts), notes)
+
+
+def _where(series: Series) -> str:
+    return f"{series.label}, at {min(instance.file.name for instance in series.instances)}"

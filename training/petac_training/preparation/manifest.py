@@ -1,0 +1,90 @@
+"""The exams of a CSV file that lists NIfTI files."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.facts import ScanFacts, Scanner
+from petac_imaging.nifti import read_nifti
+from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
+from petac_imaging.volume import Grid, Unit, Volume
+from petac_models.validation.records import groups_of
+from petac_models.validation.reference import build_reference
+from petac_training.preparation.contours import label_volume
+from petac_training.preparation.sources import PairedExam, Source, require_pair
+from petac_training.preparation.spreadsheet import Line, identifier, read_lines
+
+UNITS = {"Bq/mL": Unit.BQ_PER_ML, "SUV": Unit.SUV_BW, "SUVbw": Unit.SUV_BW, "proportional": Unit.PROPORTIONAL}
+_OPTIONAL = ("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor", "tracer", "scanner", "weight_kg", "age_years")
+
+
+def manifest_sources(path: Path) -> list[Source]:
+    """Every line is checked before any image is read."""
+    sources = []
+    first_lines: dict[Path, int] = {}
+    for line in read_lines(path, ("patient", "nac"), _OPTIONAL):
+        patient = identifier(line.required("patient"))
+        if (first := first_lines.setdefault(_path(line, "nac"), line.number)) != line.number:
+            raise line.fault(f"its NAC is that of line {first}. Remove one of them.")
+        if not (line.text("ac") or line.text("ct")):
+            raise line.fault("it has neither `ac` nor `ct`. Give at least one.")
+        nac_unit, ac_unit = (line.choice(column, UNITS) or Unit.PROPORTIONAL for column in ("nac_unit", "ac_unit"))
+        load = partial(_read_exam, line, _facts(line, nac_unit), nac_unit, ac_unit)
+        sources.append(Source(patient, f"{path.name}, line {line.number}", load))
+    return sources
+
+
+def _facts(line: Line, nac_unit: Unit) -> ScanFacts:
+    tracer = line.text("tracer")
+    return ScanFacts(
+        scanner=Scanner(model=line.text("scanner") or ""),
+        tracer=tracer and tracer.upper(),
+        age_years=line.positive("age_years", 120),
+        weight_kg=line.positive("weight_kg", 700),
+        suv_factor=1.0 if nac_unit is Unit.SUV_BW else line.positive("suv_factor", 1),
+    )
+
+
+def _read_exam(line: Line, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> PairedExam:
+    nac = _volume(line, "nac", nac_unit)
+    ac = _volume(line, "ac", ac_unit) if line.text("ac") else None
+    ct = _volume(line, "ct", Unit.HU) if line.text("ct") else None
+    if ct is not None and ct.array.min() > -500:
+        raise line.fault("`ct` has no air below -500, so it is not in HU. Give the CT in Hounsfield units.")
+    if ac is not None and nac_unit is Unit.SUV_BW and ac_unit is Unit.BQ_PER_ML:
+        if (factor := line.positive("suv_factor", 1)) is None:
+            raise line.fault("`nac` is in SUV and `ac` in Bq/mL. Give the `suv_factor` between them.")
+        ac = ac.with_array(ac.array * factor, Unit.SUV_BW)
+    reference = build_reference(nac.grid, ac, ct, None if nac_unit is Unit.SUV_BW else facts.suv_factor)
+    if line.text("lesions"):
+        labels = _lesion_labels(_volume(line, "lesions", Unit.LABEL), reference.grid)
+        reference = replace(reference, lesion_labels=labels, lesions={n: {} for n in range(1, int(labels.max()) + 1)})
+    require_pair(nac, reference)
+    return PairedExam(nac, facts, reference, groups_of(facts))
+
+
+def _path(line: Line, column: str) -> Path:
+    return (line.path.parent / line.required(column).replace("\\", "/")).resolve()
+
+
+def _volume(line: Line, column: str, unit: Unit) -> Volume:
+    # A file's name may hold a patient's, and a report shows these messages.
+    if not (path := _path(line, column)).is_file():
+        raise line.fault(f"the file under `{column}` does not exist. Give its path from the manifest's folder.")
+    try:
+        return read_nifti(path, unit)
+    except Refusal as refusal:
+        raise line.fault(f"under `{column}`: {refusal.message}") from refusal
+
+
+def _lesion_labels(drawn: Volume, grid: Grid) -> np.ndarray:
+    """One lesion for each value, or for each connected part where there is only one value."""
+    array = np.rint(resample(drawn, grid).array).clip(min=0).astype(np.int32)
+    if len(np.unique(array[array > 0])) == 1:
+        array, _ = ndimage.label(array, np.ones((3, 3, 3)))
+    parts = ndimage.value_indices(array, ignore_value=0).values()
+    return label_volume([np.ravel_multi_index(part, grid.shape) for part in parts], grid)

@@ -1,0 +1,121 @@
+"""Reading a CSV file as people and spreadsheets save it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
+
+from petac_imaging.refusal import Refusal
+
+Choice = TypeVar("Choice")
+MAX_BYTES = 32 * 2**20
+_NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "unknown"}
+
+
+@dataclass(frozen=True)
+class Line:
+    path: Path
+    number: int
+    cells: Mapping[str, str]
+
+    def text(self, column: str) -> str | None:
+        value = self.cells.get(column, "")
+        return None if value.casefold() in _NOT_GIVEN else value
+
+    def required(self, column: str) -> str:
+        if (value := self.text(column)) is None:
+            raise self.fault(f"`{column}` is empty. Fill it in, or remove the line.")
+        return value
+
+    def positive(self, column: str, highest: float) -> float | None:
+        """With a decimal point or comma. No column reaches a thousand, so neither can be a thousands separator."""
+        if (value := self.text(column)) is None:
+            return None
+        number = float(value.replace(",", ".")) if re.fullmatch(r"\+?\d*[.,]?\d+([eE][-+]?\d+)?", value) else math.nan
+        if not 0 < number <= highest:
+            raise self.fault(f'`{column}` is "{value}". Give a plain number above 0 and up to {highest:g}.')
+        return number
+
+    def choice(self, column: str, choices: Mapping[str, Choice]) -> Choice | None:
+        if (value := self.text(column)) is None:
+            return None
+        for name, choice in choices.items():
+            if _plain(name) == _plain(value):
+                return choice
+        raise self.fault(f'`{column}` is "{value}". Give one of: {", ".join(choices)}.')
+
+    def fault(self, cause: str) -> Refusal:
+        return Refusal("bad_csv", f"{self.path.name}, line {self.number}: {cause}")
+
+
+def identifier(text: str) -> str:
+    """What is left of an ID or a name after a spreadsheet has dropped its leading zeros, or a person its case."""
+    digits = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", text.strip())
+    return digits[1] if digits else " ".join(text.casefold().split())
+
+
+def read_lines(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Line]:
+    """The lines under the first that names the required columns. Other columns are passed over."""
+    text = _text(path)
+    columns = {_plain(name): name for name in (*required, *optional)}
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter)
+        for index, (number, cells) in enumerate(rows):
+            header = [columns.get(_plain(cell), cell) for cell in cells]
+            if set(required) <= set(header):
+                _check_header(Line(path, number, {}), header, list(columns.values()))
+                return _lines(path, header, [row for row in rows[index + 1 :] if row[1] != cells])
+    raise Refusal(
+        "bad_csv",
+        f"{path.name} has no line that names the columns {' and '.join(required)}, or a quote in it is not closed. "
+        "Mend that, and save it as CSV.",
+    )
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal("too_large", f"{path.name} is over the limit of {MAX_BYTES // 2**20} MiB. Split it.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Refusal("bad_csv", f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error:  # with this delimiter, a quote stays open
+        return []
+    return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _check_header(line: Line, header: Sequence[str], known: Sequence[str]) -> None:
+    for name in header:
+        if name in known and header.count(name) > 1:
+            raise line.fault(f"the column `{name}` stands twice. Remove one.")
+        # Passing over a misspelt column would silently drop its values.
+        if name not in known and (meant := get_close_matches(name.casefold(), set(known) - set(header), cutoff=0.78)):
+            raise line.fault(f'there is a column "{name}". Rename it `{meant[0]}`, or something unlike that.')
+
+
+def _lines(path: Path, header: Sequence[str], rows: Sequence[tuple[int, list[str]]]) -> list[Line]:
+    lines = []
+    for number, cells in rows:
+        if cells[0].startswith("#") and not any(cells[1:]):
+            continue
+        lines.append(line := Line(path, number, dict(zip(header, cells, strict=False))))
+        if any(cells[len(header) :]):
+            raise line.fault(f"it has more cells than the {len(header)} columns. Quote a value that holds a separator.")
+    if not lines:
+        raise Refusal("bad_csv", f"{path.name} has nothing under its column names. Add a line.")
+    return lines
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
