@@ -57,12 +57,12 @@ def test_each_part_is_on_its_scale(tmp_path, ac_unit):
 
 
 def test_training_sees_the_patches_that_serving_sees(tmp_path):
-    exam, tiling = small_exam(tmp_path, small_arrays(0)), Tiling(GRID.spacing_mm, (20, 12, 16), (0, 2, 4), True)
+    exam, tiling = small_exam(tmp_path, small_arrays(0)), Tiling(GRID.spacing_mm, (20, 12, 16), (0, 2, 4))
     served = []
     network = Network(lambda batch: served.append(batch) or batch)
     infer(network, exam.volume("nac"), tiling, Standardised(), [Hounsfield()], skip_air=False)
-    trained = [batch["input"].numpy() for batch in batches([exam], (), tiling, kind="standardised").validation(0)]
-    np.testing.assert_array_equal(trained, served)
+    trained = [batch["input"] for batch in batches([exam], (), tiling, size=5, kind="standardised").validation(0)]
+    np.testing.assert_array_equal(np.concatenate(trained), np.concatenate(served))
 
 
 def test_beyond_the_ends_is_unseen_and_beside_the_image_is_air(tmp_path):

@@ -39,7 +39,8 @@ class Batches(Dataset[Batch]):
             random = np.random.default_rng([self.seed, 1, index])
             starts = np.array([self._near_body(source, random) for _ in range(self.size)])
         for first in range(0, len(starts), self.size):
-            yield self._stack([(source, start) for start in starts[first : first + self.size]], np.zeros(self.size))
+            places = [(source, start) for start in starts[first : first + self.size]]
+            yield self._stack(places, mirrored=np.zeros(len(places)))
 
     def _next_tiles(self, number: int) -> list[tuple[Source, np.ndarray]]:
         """An epoch takes the exams in a random order, and each exam's tiles in a random order."""
