@@ -1,0 +1,130 @@
+"""Tokens, sign-in codes and browser sessions. The table holds only their hashes."""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from petac_imaging.refusal import Refusal
+from petac_worker.settings.loading import mistake
+from petac_worker.site import Site
+from petac_worker.store import audit
+from petac_worker.store.audit import Actor
+from petac_worker.store.tables import Token
+
+ADMIN = "admin"
+LIFETIME_S = {"code": 86_400, "session": 7 * 86_400}
+
+
+@dataclass(frozen=True)
+class Holder:
+    name: str
+    token_sha256: str  # of the token itself, where a code or a session stood in for it
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def token_file(site: Site) -> Path:
+    return site.settings.data_dir / "token"
+
+
+def admin_token(site: Site) -> str:
+    """The token of the settings, or else the one in the data folder, which is made at the first start."""
+    if site.settings.token:
+        return site.settings.token
+    path = token_file(site)
+    with site.db.write():  # two gateways that start together must agree
+        if not path.exists():
+            with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:  # mode 0600
+                draft.write(_new_secret() + "\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).rename(path)
+    if token := path.read_text(encoding="utf-8-sig").strip():
+        return token
+    raise mistake(f"token: {path} is empty; delete it to have a new token made")
+
+
+class Keyring:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.admin = Holder(ADMIN, digest(admin_token(site)))
+
+    def holder(self, secret: str, kind: str = "token") -> Holder | None:
+        if kind == "token" and hmac.compare_digest(digest(secret), self.admin.token_sha256):
+            return self.admin
+        with self.site.db.read() as session:
+            return self._look_up(session, digest(secret), kind)
+
+    def redeem(self, code: str) -> Holder | None:
+        """A sign-in code works once, so that the link in a log or in a browser's history is worth nothing."""
+        if self.holder(code, "code") is None:
+            return None
+        with self.site.db.write() as session:
+            holder = self._look_up(session, digest(code), "code")
+            session.execute(delete(Token).filter_by(sha256=digest(code)))
+        return holder
+
+    def issue(self, holder: Holder, kind: str) -> str:
+        """A code or a session, which ends with the token that it stands for."""
+        secret, now = _new_secret(), time.time()
+        entry = Token(sha256=digest(secret), name=holder.name, kind=kind, parent=holder.token_sha256, created_at=now)
+        entry.expires_at = now + LIFETIME_S[kind]
+        with self.site.db.write() as session:
+            session.add(entry)
+        return secret
+
+    def end_session(self, secret: str) -> None:
+        with self.site.db.write() as session:
+            session.execute(delete(Token).filter_by(sha256=digest(secret), kind="session"))
+
+    def _look_up(self, session: Session, sha256: str, kind: str) -> Holder | None:
+        entry = session.get(Token, sha256)
+        if entry is None or entry.kind != kind or (entry.expires_at or float("inf")) < time.time():
+            return None
+        if entry.parent == self.admin.token_sha256:
+            return self.admin
+        return self._look_up(session, entry.parent, "token") if entry.parent else Holder(entry.name, sha256)
+
+
+def add_token(site: Site, actor: Actor, name: str) -> str:
+    if not re.fullmatch(r"[\w.@-]{1,64}", name):
+        raise Refusal("bad_name", "A token's name has up to 64 letters, digits or any of . @ _ -, and no spaces.")
+    secret = _new_secret()
+    with site.db.write() as session:
+        if name in (ADMIN, audit.PETAC.name) or session.scalar(select(Token).filter_by(name=name, kind="token")):
+            raise Refusal("token_exists", f"The name {name} is taken. Choose another, or revoke that token first.")
+        session.add(Token(sha256=digest(secret), name=name, kind="token", created_at=time.time()))
+        audit.record(session, actor, "token added", detail=name)
+    return secret
+
+
+def named_tokens(site: Site) -> Sequence[Token]:
+    with site.db.read() as session:
+        return session.scalars(select(Token).filter_by(kind="token").order_by(Token.name)).all()
+
+
+def revoke_token(site: Site, actor: Actor, name: str) -> None:
+    if name == ADMIN:
+        remedy = f"Change PETAC_TOKEN or delete {token_file(site)}, then restart the gateway."
+        raise Refusal("admin_token", f"The {ADMIN} token is replaced, not revoked. {remedy}")
+    with site.db.write() as session:
+        if session.scalar(select(Token).filter_by(name=name).limit(1)) is None:
+            raise Refusal("not_found", f"No token is named {name}. See `petac token list`.")
+        session.execute(delete(Token).filter_by(name=name))
+        audit.record(session, actor, "token revoked", detail=name)
+
+
+def _new_secret() -> str:
+    return secrets.token_hex(24)

@@ -1,0 +1,27 @@
+"""The HTTP application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from petac_service import metrics, probes, web
+from petac_service.access import session
+from petac_service.access.guard import Guard
+from petac_service.access.tokens import Keyring
+from petac_service.dicomweb import qido, stow, wado
+from petac_service.problems import add_problem_handlers
+from petac_service.rest import jobs, records, results
+from petac_worker.queue.announcer import Announcer
+from petac_worker.site import Site
+
+
+def create_app(site: Site) -> FastAPI:
+    # FastAPI's own /docs would load its scripts from a CDN.
+    app = FastAPI(title="petac", version=version("petac"), docs_url=None, redoc_url=None)
+    app.state.site, app.state.keyring, app.state.announcer = site, Keyring(site), Announcer(site)
+    app.add_middleware(Guard, keyring=app.state.keyring)
+    add_problem_handlers(app)
+    for module in (jobs, results, records, session, stow, qido, wado, probes, metrics):
+        app.include_router(module.router)
+    web.install(app)
+    return app

@@ -1,0 +1,120 @@
+"""QIDO-RS (PS3.18 10.6) for results."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydicom import Dataset
+from pydicom.datadict import keyword_for_tag, tag_for_keyword
+
+from petac_imaging.refusal import Refusal
+from petac_service.dependencies import SiteDep
+from petac_service.dicomweb.replies import json_reply
+from petac_service.dicomweb.results import ResultSeries, header, result_series
+
+router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])
+
+STUDY = [
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "ReferringPhysicianName", "AccessionNumber"),
+    *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription"),
+]
+SERIES = [*STUDY, "SeriesInstanceUID", "Modality", "SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime"]
+INSTANCE = [*SERIES, "SOPClassUID", "SOPInstanceUID", "InstanceNumber", "Rows", "Columns", "BitsAllocated"]
+CONTROLS = ("limit", "offset", "includefield", "fuzzymatching")
+
+
+class Search:
+    def __init__(
+        self,
+        request: Request,
+        site: SiteDep,
+        limit: Annotated[int, Query(ge=0, lt=2**31)] = 2**31 - 1,
+        offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+    ) -> None:
+        query, path = request.query_params, request.path_params
+        self.keys = {_keyword(key): value for key, value in query.items() if key not in CONTROLS}
+        included = [key for keys in query.getlist("includefield") for key in keys.split(",") if key != "all"]
+        self.keywords = [*self.keys, *map(_keyword, included)]
+        self.series = result_series(site, path.get("study"), path.get("series"))
+        self.window = offset, offset + limit
+        self.root = f"{request.base_url}dicomweb"
+
+    def reply(self, candidates: Iterable[Dataset]) -> Response:
+        found = (each for each in candidates if all(_matches(each, *key) for key in self.keys.items()))
+        return json_reply(list(islice(found, *self.window)))
+
+
+SearchDep = Annotated[Search, Depends()]
+
+
+@router.get("/studies")
+def search_studies(search: SearchDep) -> Response:
+    studies: dict[str, list[ResultSeries]] = {}
+    for series in search.series:
+        studies.setdefault(series.job.study_uid, []).append(series)
+    return search.reply(found for members in studies.values() for found in _study(search, members))
+
+
+@router.get("/series")
+@router.get("/studies/{study}/series")
+def search_series(search: SearchDep) -> Response:
+    def described(series: ResultSeries) -> Iterator[Dataset]:
+        for file in series.files[:1]:
+            found = header(file, SERIES + search.keywords)
+            found.NumberOfSeriesRelatedInstances = series.count
+            found.RetrieveURL = f"{search.root}/studies/{found.StudyInstanceUID}/series/{series.uid}"
+            yield found
+
+    return search.reply(found for series in search.series for found in described(series))
+
+
+@router.get("/instances")
+@router.get("/studies/{study}/instances")
+@router.get("/studies/{study}/series/{series}/instances")
+def search_instances(search: SearchDep) -> Response:
+    def described(series: ResultSeries) -> Iterator[Dataset]:
+        for file in series.files:
+            found = header(file, INSTANCE + search.keywords)
+            parents = f"{search.root}/studies/{found.StudyInstanceUID}/series/{series.uid}"
+            found.RetrieveURL = f"{parents}/instances/{found.SOPInstanceUID}"
+            yield found
+
+    return search.reply(found for series in search.series for found in described(series))
+
+
+def _study(search: Search, members: list[ResultSeries]) -> Iterator[Dataset]:
+    for file in members[0].files[:1]:
+        found = header(file, STUDY + search.keywords)
+        found.ModalitiesInStudy = sorted({"CT" if series.output == "sct" else "PT" for series in members})
+        found.NumberOfStudyRelatedSeries = len(members)
+        found.NumberOfStudyRelatedInstances = sum(series.count for series in members)
+        found.RetrieveURL = f"{search.root}/studies/{found.StudyInstanceUID}"
+        yield found
+
+
+def _keyword(key: str) -> str:
+    keyword = keyword_for_tag(int(key, 16)) if re.fullmatch(r"[0-9A-Fa-f]{8}", key) else key
+    if not keyword or tag_for_keyword(keyword) is None:
+        raise Refusal("bad_request", "A search key is no attribute. Use a top-level keyword or tag, such as PatientID.")
+    return keyword
+
+
+def _matches(dataset: Dataset, keyword: str, wanted: str) -> bool:
+    """PS3.4 C.2.2.2: universal, list, range, wild card and single value matching."""
+    if wanted in ("", "*"):
+        return True
+    if keyword not in dataset or dataset[keyword].is_empty:
+        return False
+    element = dataset[keyword]
+    values = [str(value) for value in (element.value if element.VM > 1 else [element.value])]
+    if element.VR in ("UI", "CS") and (choices := re.split(r"[,\\]", wanted))[1:]:
+        return any(value in choices for value in values)
+    if element.VR in ("DA", "TM") and "-" in wanted:
+        low, _, high = wanted.partition("-")
+        return any(low <= value and value[: len(high)] <= high for value in values)
+    if element.VR == "PN":
+        values, wanted = [value.casefold() for value in values], wanted.casefold()
+    return any(fnmatchcase(value, wanted.replace("[", "[[]")) for value in values)

@@ -1,0 +1,66 @@
+"""WADO-RS (PS3.18 10.4) for results, in the transfer syntax that they are stored in."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import StreamingResponse
+from pydicom.uid import ExplicitVRLittleEndian
+
+from petac_imaging.refusal import Refusal
+from petac_service.dependencies import ActorDep, SiteDep, note_fetch
+from petac_service.dicomweb.replies import JSON
+from petac_service.dicomweb.results import header, result_series
+from petac_worker.delivery.stow import multipart_related
+
+router = APIRouter(prefix="/dicomweb/studies/{study}", tags=["dicomweb"])
+
+
+def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, study: str) -> list[Path]:
+    instance, found = request.path_params.get("instance"), []
+    for series in result_series(site, study, request.path_params.get("series")):
+        if files := series.files_of(instance) if instance else series.files:
+            note_fetch(site, actor, series.job)
+            found += files
+    if not found:
+        raise Refusal("not_found", "petac has no result with these UIDs. What was sent to it cannot be fetched.")
+    return found
+
+
+Files = Annotated[list[Path], Depends(_addressed_files)]
+
+
+@router.get("")
+@router.get("/series/{series}")
+@router.get("/series/{series}/instances/{instance}")
+def retrieve_instances(request: Request, files: Files) -> StreamingResponse:
+    if not any(map(_acceptable, request.headers.get("accept", "*/*").lower().split(","))):
+        offer = f'multipart/related; type="application/dicom"; transfer-syntax={ExplicitVRLittleEndian}'
+        raise Refusal("not_acceptable", f"Results are served only as {offer}.")
+    content_type, body = multipart_related(files, f"application/dicom; transfer-syntax={ExplicitVRLittleEndian}")
+    return StreamingResponse(body, media_type=content_type)
+
+
+@router.get("/metadata")
+@router.get("/series/{series}/metadata")
+@router.get("/series/{series}/instances/{instance}/metadata")
+def retrieve_metadata(files: Files) -> StreamingResponse:
+    def body() -> Iterator[str]:
+        for index, file in enumerate(files):
+            yield ("," if index else "[") + json.dumps(header(file).to_json_dict(suppress_invalid_tags=True))
+        yield "]"
+
+    return StreamingResponse(body(), headers={"Content-Type": JSON})
+
+
+def _acceptable(offer: str) -> bool:
+    kind, *parameters = (re.sub(r'[\s"]', "", piece) for piece in offer.split(";"))
+    options = dict(parameter.partition("=")[::2] for parameter in parameters)
+    return (
+        kind in ("*/*", "multipart/*", "multipart/related")
+        and options.get("type", "*/*") in ("*/*", "application/*", "application/dicom")
+        and options.get("transfer-syntax", "*") in ("*", ExplicitVRLittleEndian)
+    )

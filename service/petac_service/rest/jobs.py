@@ -1,0 +1,87 @@
+"""/v1/jobs: sending a scan, following its job, and stopping or repeating it."""
+
+import time
+from typing import Annotated
+
+import anyio
+from anyio import to_thread
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import JSONResponse
+
+from petac_service.dependencies import ActorDep, SiteDep, read_job
+from petac_service.problems import problem
+from petac_service.rest.paging import Before, Identifier, Limit, page
+from petac_service.rest.views import JobView, View, job_view
+from petac_service.uploads.form import received_form
+from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, submit_upload
+from petac_worker.jobs import control
+from petac_worker.store.tables import UNFINISHED, Job, Status
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+POLL_S, LONGEST_WAIT_S = 0.05, 600
+
+
+class JobList(View):
+    jobs: list[JobView]
+    next: int | None
+
+
+class Accepted(JobView):
+    series: list[SeriesOutcome]
+
+
+@router.post("", status_code=202, response_model=Accepted, openapi_extra=FORM_SCHEMA)
+async def create_job(request: Request, site: SiteDep, actor: ActorDep) -> JSONResponse:
+    """One job for each NAC series sent. The reply is the first of them, with what became of every series."""
+    async with received_form(request, site) as upload:
+        done = await to_thread.run_sync(submit_upload, site, actor, upload)
+    series = [outcome.model_dump() for outcome in done.series]
+    if done.refusal:
+        return problem(done.refusal, series=series)
+    body = job_view(done.jobs[0]).model_dump(mode="json") | {"series": series}
+    return JSONResponse(body, 202, headers={"Location": f"{router.prefix}/{done.jobs[0].id}"})
+
+
+@router.get("")
+def list_jobs(
+    site: SiteDep,
+    status: Status | None = None,
+    study: Identifier = None,
+    series: Identifier = None,
+    limit: Limit = 50,
+    before: Before = None,
+) -> JobList:
+    """Newest first. `study` and `series` are the UIDs of what was sent."""
+    jobs, following = page(site, Job, limit, before, status=status, study_uid=study, series_uid=series)
+    return JobList(jobs=list(map(job_view, jobs)), next=following)
+
+
+@router.get("/{job_id}")
+async def get_job(site: SiteDep, job_id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobView:
+    """With `wait`, answers as soon as the job has ended, or after that many seconds."""
+    started = time.monotonic()
+    while True:
+        job = await to_thread.run_sync(read_job, site, job_id)
+        waited_s = time.monotonic() - started
+        if job.status not in UNFINISHED or waited_s >= min(wait, LONGEST_WAIT_S):
+            return job_view(job)
+        await anyio.sleep(min(POLL_S + waited_s / 100, 0.5))
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(site: SiteDep, actor: ActorDep, job_id: str) -> JobView:
+    """Stops the job and whatever it has not delivered. The images stay."""
+    return job_view(control.cancel(site, actor, job_id))
+
+
+@router.post("/{job_id}/retry")
+def retry_job(site: SiteDep, actor: ActorDep, job_id: str) -> JobView:
+    """Runs a failed or cancelled job again. For a job that succeeded, tries what it has not delivered at once."""
+    return job_view(control.retry(site, actor, job_id))
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(site: SiteDep, actor: ActorDep, job_id: str) -> None:
+    """Cancels the job and erases its images. The record stays."""
+    control.delete(site, actor, job_id)

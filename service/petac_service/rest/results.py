@@ -1,0 +1,68 @@
+"""Downloading a job's result."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastapi import APIRouter
+from fastapi.responses import FileResponse, StreamingResponse
+
+from petac_service.dependencies import FinishedJob, SiteDep, read_job
+from petac_worker.jobs.control import require_images
+from petac_worker.store.folders import MB
+
+router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
+
+
+@router.get("/result", response_class=StreamingResponse)
+def download_result(site: SiteDep, job: FinishedJob) -> StreamingResponse:
+    """A zip, laid out as `petac run` lays out its folder."""
+    folder = site.folders.result(job.id)
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    # Read again after the listing: a job that is being erased must not be served with what is left of it.
+    require_images(read_job(site, job.id))
+    headers = {"Content-Disposition": f'attachment; filename="petac-{job.id}.zip"'}
+    return StreamingResponse(_zipped(folder, files), media_type="application/zip", headers=headers)
+
+
+@router.get("/preview.png", response_class=FileResponse)
+def download_preview(site: SiteDep, job: FinishedJob) -> FileResponse:
+    return FileResponse(site.folders.result(job.id) / "preview.png")
+
+
+@router.get("/report.json", response_class=FileResponse)
+def download_report(site: SiteDep, job: FinishedJob) -> FileResponse:
+    return FileResponse(site.folders.result(job.id) / "report.json")
+
+
+class _Window(io.BytesIO):
+    """The unsent end of a growing file.
+
+    zipfile can seek back in it to complete a member's header, so sizes stand before the data, as Java's reader needs.
+    """
+
+    sent = 0
+
+    def tell(self) -> int:
+        return self.sent + super().tell()
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        return self.sent + super().seek(position - self.sent)
+
+    def take(self) -> bytes:
+        data = self.getvalue()
+        self.sent += len(data)
+        self.truncate(super().seek(0))
+        return data
+
+
+def _zipped(folder: Path, files: list[Path]) -> Iterator[bytes]:
+    """Not compressed, which would take longer than the whole job."""
+    window = _Window()
+    with zipfile.ZipFile(window, "w") as archive:
+        for file in files:
+            archive.write(file, file.relative_to(folder).as_posix())
+            if window.tell() - window.sent >= MB:
+                yield window.take()
+    yield window.take()

@@ -1,0 +1,111 @@
+"""From a REST upload to jobs. What headers alone can refuse is refused now, while the sender is listening."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
+from petac_imaging.refusal import Refusal
+from petac_models.objections import objections
+from petac_service.uploads.body import require_size
+from petac_service.uploads.form import Upload
+from petac_service.uploads.multipart import MAX_UPLOAD_FILES
+from petac_worker.jobs.admission import require_disk, submit
+from petac_worker.jobs.plan import Wishes, plan_for
+from petac_worker.site import Site
+from petac_worker.store.audit import Actor
+from petac_worker.store.folders import MB
+from petac_worker.store.tables import Job
+
+
+class UploadOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    outputs: str = Field("", description="sct, ac or sct,ac; by default all that the model makes")
+    model: str = Field("", description="A name from /v1/models")
+    series: str = Field("", description="The UID of the one series to take")
+    override: bool = Field(False, description="Run a scan that is outside the model's card")
+
+
+_FILES = {"files": {"type": "array", "items": {"type": "string", "format": "binary"}}}
+_FORM = {"type": "object", "properties": _FILES | UploadOptions.model_json_schema()["properties"]}
+FORM_SCHEMA = {"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}, "application/zip": {}}}}
+
+
+class SeriesOutcome(BaseModel):
+    series_uid: str
+    study_uid: str
+    label: str
+    kind: Kind
+    job_id: str | None = None
+    code: str | None = None
+    detail: str | None = None
+
+
+@dataclass
+class Submission:
+    found: list[Series]
+    jobs: list[Job] = field(default_factory=list)
+    series: list[SeriesOutcome] = field(default_factory=list)
+    refusal: Refusal | None = None  # set only where no job came of the upload
+
+
+def submit_upload(site: Site, actor: Actor, upload: Upload) -> Submission:
+    options = _options(upload.fields)
+    found = find_series(sorted(upload.folder.iterdir()), max_files=MAX_UPLOAD_FILES)
+    done, refusals = Submission(found.series), []
+    try:
+        chosen = choose_nac(found, options.series or None)
+    except Refusal as refusal:
+        chosen, refusals = [], [refusal]
+    for series in found.series:
+        outcome = SeriesOutcome(series_uid=series.uid, study_uid=series.study_uid, label=series.label, kind=series.kind)
+        done.series.append(outcome)
+        if series not in chosen:
+            why = "another series was asked for" if series.kind is Kind.NAC else f"{series.kind} ({series.reason})"
+            outcome.code, outcome.detail = "passed_over", f"Passed over: {why}."
+            continue
+        try:
+            done.jobs.append(_submit_series(site, actor, series, options, upload.folder))
+            outcome.job_id = done.jobs[-1].id
+        except Refusal as refusal:
+            if refusal.code in ("disk_full", "queue_full"):
+                raise  # the sender is to repeat the whole upload, which adds nothing to the jobs already made
+            outcome.code, outcome.detail = refusal.code, refusal.message
+            refusals.append(refusal)
+    done.refusal = None if done.jobs else refusals[0]
+    return done
+
+
+def _options(fields: dict[str, str]) -> UploadOptions:
+    try:
+        return UploadOptions.model_validate({name: value for name, value in fields.items() if value})
+    except ValidationError as error:
+        first, known = error.errors()[0], ", ".join(UploadOptions.model_fields)
+        raise Refusal("bad_option", f"Option {first['loc'][0]}: {first['msg']}. The options are {known}.") from None
+
+
+def _submit_series(site: Site, actor: Actor, series: Series, options: UploadOptions, spool: Path) -> Job:
+    if problem := series.problem():
+        raise problem
+    outputs = tuple(options.outputs.replace(",", " ").split())
+    wishes = Wishes(options.model, outputs, options.override)
+    plan = plan_for(site.settings, actor.name, "rest", series.facts.tracer, wishes)
+    if not plan.override and (against := objections(plan.card, series.quantity.unit, series.grid, series.facts)):
+        raise against[0]
+    sound = [instance for instance in series.instances if instance.frames]
+    unpacked_bytes = sum(instance.file.size for instance in sound if instance.file.entry)
+    require_size(site, unpacked_bytes)
+    require_disk(site, unpacked_bytes / MB)
+    return submit(site, actor, series, [_as_own_file(instance, spool) for instance in sound], plan)
+
+
+def _as_own_file(instance: Instance, spool: Path) -> Path:
+    if instance.file.entry is None:
+        return Path(instance.file.name)
+    with instance.file.open() as packed, NamedTemporaryFile(dir=spool, delete=False) as unpacked:
+        shutil.copyfileobj(packed, unpacked, MB)
+    return Path(unpacked.name)

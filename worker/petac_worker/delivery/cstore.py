@@ -1,0 +1,44 @@
+"""Sending a series by C-STORE."""
+
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import AE, evt
+from pynetdicom.status import code_to_category
+
+from petac_imaging.refusal import Refusal
+from petac_worker.delivery.tls import client_context
+from petac_worker.settings.routing import Destination
+
+
+def no_delay(event: evt.Event) -> None:
+    """Without this, each small message waits up to 40 ms for the acknowledgement of the one before."""
+    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str, files: Iterable[Path]) -> None:
+    ae = AE(own_title)
+    ae.connection_timeout, ae.dimse_timeout = 10, 120
+    ae.add_requested_context(sop_class_uid, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+    assert destination.host and destination.port and destination.ae_title
+    association = ae.associate(
+        destination.host,
+        destination.port,
+        ae_title=destination.ae_title,
+        tls_args=(client_context(destination), destination.host) if destination.tls else None,
+        evt_handlers=[(evt.EVT_CONN_OPEN, no_delay)],
+    )
+    if association.is_rejected:
+        raise Refusal("not_delivered", f"The destination rejected the call. Register {own_title} there as a sender.")
+    if not association.is_established:
+        raise Refusal("not_delivered", "The destination could not be reached, or does not take this kind of image.")
+    try:
+        for file in files:
+            status = association.send_c_store(file).get("Status")
+            if status is None or code_to_category(status) not in ("Success", "Warning"):
+                answer = "no answer" if status is None else f"status 0x{status:04X}"
+                raise Refusal("not_delivered", f"The destination did not store an image ({answer}).")
+    finally:
+        association.release()

@@ -1,0 +1,139 @@
+"""Series that arrive in pieces, by STOW-RS or C-STORE: one job each, queued as soon as the series is whole."""
+
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Lock
+
+from sqlalchemy.orm import Session
+
+from petac_imaging.dicom import Instance, Series, read_instance
+from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
+from petac_imaging.refusal import Refusal
+from petac_worker.jobs import admission, states
+from petac_worker.jobs.control import find_job
+from petac_worker.jobs.plan import Plan, Wishes, plan_for
+from petac_worker.site import Site
+from petac_worker.store import audit
+from petac_worker.store.audit import Actor
+from petac_worker.store.folders import remove, sync
+from petac_worker.store.tables import Job, Status
+
+INCOMPLETE = "incomplete_series"
+REMEMBERED_HEADERS = 4000
+RESENT = "resent"  # a folder of links to the instances that came a second time
+
+# By content name. With these at hand, the last slice does not wait for all the others to be parsed again.
+_headers: OrderedDict[str, Instance] = OrderedDict()
+_headers_lock = Lock()
+
+
+def add_instances(site: Site, actor: Actor, via: str, arrived: Sequence[tuple[Path, Instance]]) -> Job:
+    """Take instances of one NAC series from the spool. When this returns they are on the disk and in the table."""
+    first = arrived[0][1]
+    series = Series([first])
+    by_tracer = any(rule.tracer for rule in site.settings.rules)  # else the header need not be parsed again
+    tracer = tracer_of(radiopharmaceutical(series.header)) if by_tracer else None
+    plan = plan_for(site.settings, actor.name, via, tracer, Wishes())
+    named = {_remember(admission.content_name(path), instance): path for path, instance in arrived}
+    sync(named.values())
+    with site.db.write() as session:
+        earlier = admission.earlier_jobs(session, series.uid, plan.digest)
+        job = next((job for job in earlier if job.status == Status.RECEIVING), None)
+        job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
+        if job.status == Status.RECEIVING:
+            admission.move_in(site, job, named)
+            job.received = len(_names(site.folders.input(job.id))) * len(first.frames)
+            job.expected, job.due_at = first.expected_slices, time.time()
+        admission.order_deliveries(job, plan.deliveries)
+        audit.record_once(session, actor, "sent", job.id, via)
+    if job.status == Status.RECEIVING and job.expected and job.received >= job.expected and not first.problem:
+        queue_if_whole(site, job)
+    return job
+
+
+def queue_if_whole(site: Site, job: Job) -> Refusal | None:
+    """Queue a receiving job, or return what is wrong with its series so far."""
+    names = _names(site.folders.input(job.id))
+    if problem := Series([_header(site.folders.input(job.id) / name) for name in names]).problem():
+        return problem
+    with site.db.write() as session:
+        job = find_job(session, job.id)
+        if job.status != Status.RECEIVING or _names(site.folders.input(job.id)) != names:
+            return None  # whoever changed it looks again
+        job.content = admission.content_digest(names)
+        others = admission.earlier_jobs(session, job.series_uid, job.plan)
+        if twin := next((it for it in others if it.content == job.content and admission.stands(site, it)), None):
+            admission.order_deliveries(twin, {each.destination: each.outputs for each in job.deliveries})
+            job.error_code, job.error_detail = "duplicate", f"Job {twin.id} stands for the same series."
+            states.cancel(job)
+        else:
+            states.queue(job)
+    site.job_queued.set()
+    return None
+
+
+def _holder(site: Site, earlier: Sequence[Job], named: dict[str, Path]) -> Job | None:
+    """The job that has all these instances already: a sender repeats itself, or missed our reply."""
+    for job in earlier:
+        folder = site.folders.input(job.id)
+        if all((folder / name).exists() for name in named) and admission.stands(site, job):
+            resent = site.folders.job(job.id) / RESENT
+            _link([folder / name for name in named], resent)
+            if _names(resent) == _names(folder):  # that sending is over, and no part of any later one
+                remove(resent)
+            return job
+    return None
+
+
+def _open(
+    site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, earlier: Sequence[Job]
+) -> Job:
+    last = earlier[0] if earlier else None
+    # With no count in the header, these may be the rest of a series whose pause outlasted the quiet period.
+    uncounted = series.instances[0].expected_slices is None
+    if last and (last.error_code == INCOMPLETE or (uncounted and _unsent(site, last))):
+        states.receive(last)
+        return last
+    job = admission.new_job(site, session, actor, via, series, plan)
+    if last:
+        # What was acknowledged as a repeat will not come again. Nothing else is borrowed from a counted series,
+        # which would be whole at once, with old slices among the new.
+        lent = site.folders.input(last.id) if uncounted else site.folders.job(last.id) / RESENT
+        _link(_recent(lent, float("inf") if uncounted else site.settings.stall_s), site.folders.input(job.id))
+    return job
+
+
+def _unsent(site: Site, job: Job) -> bool:
+    return admission.stands(site, job) and not any(delivery.attempts for delivery in job.deliveries)
+
+
+def _link(files: Sequence[Path], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        if not (folder / file.name).exists():
+            os.link(file, folder / file.name)
+        os.utime(file)
+    sync([folder])
+
+
+def _recent(folder: Path, age_s: float) -> list[Path]:
+    return [file for file in folder.glob("*") if time.time() - file.stat().st_mtime < age_s]
+
+
+def _names(folder: Path) -> set[str]:
+    return set(os.listdir(folder))  # noqa: PTH208 (once for each slice, so without Path objects)
+
+
+def _remember(name: str, instance: Instance) -> str:
+    with _headers_lock:
+        _headers[name] = instance
+        while len(_headers) > REMEMBERED_HEADERS:
+            _headers.popitem(last=False)
+    return name
+
+
+def _header(path: Path) -> Instance:
+    return _headers.get(path.name) or read_instance(path)

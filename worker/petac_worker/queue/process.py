@@ -1,0 +1,65 @@
+"""The worker process. Its supervisor writes the settings to its standard input, and closes that to stop it."""
+
+import os
+import signal
+import sys
+from threading import Thread
+
+from sqlalchemy import delete
+
+from petac_imaging.refusal import Refusal
+from petac_worker.jobs import leases
+from petac_worker.logs import log, start_logging
+from petac_worker.loops import repeat
+from petac_worker.queue.broker import TASK, celery_app
+from petac_worker.queue.runner import Runner
+from petac_worker.settings.schema import Settings
+from petac_worker.site import open_site
+from petac_worker.store.tables import Worker
+
+
+def main(name: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the supervisor decides
+    runner = Runner(open_site(Settings.model_validate_json(sys.stdin.readline())), name)
+    Thread(target=_exit_with_supervisor, args=[runner], daemon=True).start()
+    settings = runner.site.settings
+    _sign_out(runner)
+    leases.recover(runner.site, dead_worker=name)
+    for model in settings.models.values():
+        runner.model(model)
+    repeat("heartbeat", runner.heartbeat, settings.tick_s / 2)
+
+    app = celery_app(settings)
+
+    @app.task(name=TASK)
+    def run_job(job_id: str) -> None:
+        runner.run(job_id)
+
+    # The solo pool, since the supervisor and the lease already do what a pool of processes would.
+    app.WorkController(hostname=name, pool_cls="solo", concurrency=1, without_mingle=True, without_gossip=True).start()
+
+
+def _exit_with_supervisor(runner: Runner) -> None:
+    try:
+        while os.read(sys.stdin.fileno(), 1):  # a buffered read would hold a lock that the interpreter needs to exit
+            pass
+        signal.alarm(10)  # in case the database does not answer
+        runner.stop()
+        _sign_out(runner)
+    finally:
+        os._exit(0)
+
+
+def _sign_out(runner: Runner) -> None:
+    with runner.site.db.write() as session:
+        session.execute(delete(Worker).filter_by(name=runner.name))
+
+
+if __name__ == "__main__":
+    start_logging()
+    try:
+        main(sys.argv[1])
+    except Exception as error:
+        # A refusal here is about the settings or a model, and says nothing of a patient.
+        log("worker stopped", error, detail=error.message if isinstance(error, Refusal) else None)
+    sys.exit(1)
