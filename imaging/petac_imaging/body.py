@@ -32,10 +32,12 @@ def body_mask(ct: Volume) -> Mask:
 def patient_mask(ct: Volume) -> Mask:
     """Like `body_mask`, but it keeps a thin chest wall, and with it the lung behind."""
     neighbours, tissue = in_plane(ct.grid), ct.array > -400
-    steps = max(round(7 / ct.grid.upright().spacing_mm[2]), 1)
+    steps = max(round(9 / ct.grid.upright().spacing_mm[2]), 1)
     thick = ndimage.binary_opening(tissue, neighbours, iterations=steps)
     thin = ndimage.binary_opening(tissue, neighbours, iterations=(steps + 1) // 2)
-    return filled(ndimage.binary_dilation(ndimage.binary_propagation(thick, neighbours, thin), neighbours, 3, tissue), neighbours)
+    return filled(
+        ndimage.binary_dilation(ndimage.binary_propagation(thick, neighbours, thin), neighbours, 3, tissue), neighbours
+    )
 
 
 def without_table(ct: Volume) -> Volume:

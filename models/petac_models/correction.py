@@ -67,7 +67,10 @@ def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts
         return resample(prediction.pet, nac.grid)
     if route == "ratio" and prediction.log_ratio:
         gain = resample(prediction.log_ratio.with_array(np.exp(prediction.log_ratio.array)), nac.grid)
-        return nac.with_array(np.maximum(nac.array, 0) * gain.array)
+        corrected = np.maximum(nac.array, 0) * gain.array
+        if prediction.offset:
+            corrected += resample(prediction.offset, nac.grid).array
+        return nac.with_array(np.maximum(corrected, 0, out=corrected))
     assert prediction.sct, "a card's channels always suit its route"
     return correct_by_physics(nac, prediction.sct)
 

@@ -67,6 +67,6 @@ def random_build(rng: np.random.Generator) -> Build:
         bone_scale=rng.uniform(0.7, 1.25),
         muscle_hu=rng.uniform(22, 52),
         fat_hu=rng.uniform(-112, -80),
-        lung_hu=rng.uniform(-820, -620),
+        lung_hu=rng.uniform(-880, -620),
         arms_up=bool(rng.random() < 0.55),
     )

@@ -14,7 +14,7 @@ _TISSUES = {
 _ORGANS = {
     "FDG": {
         Organ.VISCERA: (0.9, 2.0),
-        Organ.BRAIN: (4.0, 12.0),
+        Organ.BRAIN: (2.5, 12.0),
         Organ.GLAND: (1.0, 3.0),
         Organ.BLOOD: (1.1, 2.4),
         Organ.MYOCARDIUM: (1.0, 12.0),
@@ -25,7 +25,7 @@ _ORGANS = {
     },
     "PSMA": {
         Organ.VISCERA: (0.5, 1.8),
-        Organ.BRAIN: (0.03, 0.3),
+        Organ.BRAIN: (0.03, 1.2),
         Organ.GLAND: (6.0, 22.0),
         Organ.BLOOD: (0.8, 2.6),
         Organ.MYOCARDIUM: (0.7, 1.6),

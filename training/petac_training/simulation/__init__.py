@@ -1,0 +1,1 @@
+"""Simulated exams: real CTs joined to procedural anatomy, with painted uptake, in simulated scanners."""
