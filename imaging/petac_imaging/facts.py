@@ -27,3 +27,4 @@ class ScanFacts:
     # SUVbw for one unit of the volume's values, by the SUV formula. For proportional units it gives "scanner SUV",
     # which is no true SUV until a calibration has scaled it.
     suv_factor: float | None = None
+    prone: bool = False  # face down, so that the table lies in front of the patient

@@ -1,7 +1,8 @@
 """From a NAC volume to checked volumes. Serving, evaluation and calibration all call `correct`."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,9 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit, Volume
-from petac_models.checks.check import Check
+from petac_models.checks.check import Check, apply_rules
+from petac_models.checks.result import RESULT_RULES, Result
+from petac_models.checks.scan import SCAN_RULES, Scan
 from petac_models.model import Model, Prediction
 from petac_models.objections import objections
 
@@ -50,19 +53,26 @@ def correct(
     if outside and not override:
         raise outside[0]
 
-    began = time.perf_counter()
-    checks: list[Check] = []
-    prediction = model.predict(nac, facts, progress)
-    predicted = time.perf_counter()
-    progress("correction", 0, 1)
-    sct = resample(prediction.sct, nac.grid) if prediction.sct and "sct" in outputs else None
-    ac = _in_known_units(_corrected(card.correction, nac, prediction, facts), facts, scale) if "ac" in outputs else None
-    progress("correction", 1, 1)
-    timings_s = {"network": predicted - began, "correction": time.perf_counter() - predicted}
+    timings_s: dict[str, float] = {}
+    with _timed("checks", timings_s):
+        checks = apply_rules(SCAN_RULES, Scan(nac), card.checks, enforce)
+    with _timed("network", timings_s):
+        prediction = model.predict(nac, facts, progress)
+    progress("checks", 0, 1)
+    with _timed("checks", timings_s):
+        result = Result(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
+        checks += apply_rules(RESULT_RULES, result, card.checks, enforce)
+    progress("checks", 1, 1)
+    with _timed("correction", timings_s):
+        sct = resample(prediction.sct, nac.grid) if prediction.sct and "sct" in outputs else None
+        ac = _corrected(card.correction, nac, prediction, facts) if "ac" in outputs else None
+        if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
+            ac = ac.with_array(ac.array * scale, Unit.BQ_PER_ML)
     return Correction(sct, ac, tuple(checks), prediction.notes, tuple(one.message for one in outside), timings_s)
 
 
 def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:
+    """On the grid of `nac`. But for the direct route, its fine detail is that image's own."""
     if route == "direct" and prediction.pet:
         return resample(prediction.pet, nac.grid)
     if route == "ratio" and prediction.log_ratio:
@@ -72,10 +82,11 @@ def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts
             corrected += resample(prediction.offset, nac.grid).array
         return nac.with_array(np.maximum(corrected, 0, out=corrected))
     assert prediction.sct, "a card's channels always suit its route"
-    return correct_by_physics(nac, prediction.sct)
+    return correct_by_physics(nac, prediction.sct, facts.prone)
 
 
-def _in_known_units(ac: Volume, facts: ScanFacts, scale: float | None) -> Volume:
-    if ac.unit is Unit.PROPORTIONAL and scale is not None:
-        return ac.with_array(ac.array * scale, Unit.BQ_PER_ML)
-    return ac
+@contextmanager
+def _timed(stage: str, timings_s: dict[str, float]) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    timings_s[stage] = timings_s.get(stage, 0.0) + time.perf_counter() - began

@@ -1,0 +1,68 @@
+"""Checks of the image alone, made before the network runs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from petac_imaging.resample import resample, smooth
+from petac_imaging.volume import Array, Volume
+from petac_models.checks.check import Rule
+
+PIXEL_MM = 12.0
+FAR_MM = 60.0
+
+
+@dataclass(frozen=True)
+class Scan:
+    nac: Volume
+
+    @cached_property
+    def coarse(self) -> Volume:
+        """The scan's own slices with large pixels. The square root keeps hot organs from deciding everything."""
+        upright = self.nac.grid.upright()
+        coarse = resample(self.nac, upright.with_spacing((upright.spacing_mm[0], PIXEL_MM, PIXEL_MM)))
+        return coarse.with_array(np.sqrt(np.maximum(coarse.array, 0)))
+
+    @cached_property
+    def shapes(self) -> Array:
+        """Each slice that is not empty, smoothed and brought to unit length."""
+        slices = smooth(self.coarse.array, (0, 25, 25), self.coarse.grid.spacing_mm).reshape(len(self.coarse.array), -1)
+        lengths = np.linalg.norm(slices, axis=1)
+        keep = lengths > 0.1 * lengths.max()
+        return slices[keep] / lengths[keep, None]
+
+
+def body_contrast(scan: Scan) -> float:
+    """How far the brightest part of the scan's footprint stands above its usual value, from 0 (not at all) to 1.
+
+    Empty pixels do not count, so noise that fills a round field of view does not look like a body.
+    """
+    footprint = scan.coarse.array.mean(axis=0)
+    lit = footprint > 0
+    if not lit.any():
+        return 0.0
+    dark, bright = np.percentile(footprint[lit], [25, 97])
+    return float(1 - dark / bright)
+
+
+def slice_disorder(scan: Scan) -> float | None:
+    """The difference between neighbouring slices over that between distant ones: about 1 if they are shuffled."""
+    shapes = scan.shapes
+    far = min(round(FAR_MM / scan.coarse.grid.spacing_mm[0]), len(shapes) // 2)
+    if far < 4:
+        return None
+    near, distant = (np.square(shapes[step:] - shapes[:-step]).sum(axis=1).mean() for step in (1, far))
+    return float(near / distant) if distant > 0 else 1.0
+
+
+SCAN_RULES = (
+    Rule("body_contrast", body_contrast, "no_body", "The image shows no body", "Send the patient's NAC series."),
+    Rule(
+        "slice_disorder",
+        slice_disorder,
+        "slices_out_of_order",
+        "Neighbouring slices do not continue each other: they are out of order, or mostly noise",
+        "Check ImagePositionPatient (0020,0032), and export the series from the scanner again.",
+    ),
+)
