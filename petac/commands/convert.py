@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg
+from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
 
 
 def command(
@@ -23,8 +23,8 @@ def command(
 
     if not is_nifti(file):
         raise typer.BadParameter("The name must end in .nii.gz or .nii.", param_hint="-o")
-    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
-    with progress_bars() as progress:
+    with bad_options_as_wrong_call(), progress_bars() as progress:
+        supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
         chosen = choose_one(find_series(inputs, progress), series).supplied_with(supplied)
         description = convert(chosen, file, progress)
     typer.echo(f"{chosen.label} -> {file}: {description}")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 import petac
-from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg
+from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
 
 
 def command(
@@ -33,7 +33,7 @@ def command(
     from petac.bars import progress_bars
     from petac.cli import EXIT_REFUSED
 
-    with progress_bars() as progress:
+    with bad_options_as_wrong_call(), progress_bars() as progress:
         batch = petac.run(
             inputs,
             folder,

@@ -4,6 +4,8 @@ import numpy as np
 import pydicom
 
 from petac_imaging.dicom import choose_one, find_series
+from petac_imaging.dicom.writing.phantom import write_phantom_series
+from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
 
 
@@ -38,3 +40,24 @@ def set_attributes(dataset, attributes):
 
 def read_one(*paths):
     return choose_one(find_series(paths))
+
+
+def small_series(folder, kind="nac", unit=Unit.BQ_PER_ML, shape=(6, 10, 12), exam="demo", **attributes):
+    """70 kg; 300 MBq of FDG at 10:00; scanned at 11:00 on 1 January 2025, for 120 s."""
+    write_phantom_series(small_volume(shape, Unit.HU if kind == "ct" else unit), folder, kind, exam=exam)
+    if attributes:
+        edit_series(folder, **attributes)
+    return folder
+
+
+def upright(volume):
+    """The values in patient space, and their grid."""
+    grid = volume.grid.upright()
+    return resample(volume, grid).array, np.array([grid.origin_mm, grid.spacing_mm, *grid.axes])
+
+
+def assert_same_in_patient_space(one, other, rtol=0):
+    (values, grid), (other_values, other_grid) = upright(one), upright(other)
+    np.testing.assert_allclose(grid, other_grid, atol=1e-3)
+    np.testing.assert_allclose(values, other_values, rtol=rtol)
+    assert one.unit is other.unit

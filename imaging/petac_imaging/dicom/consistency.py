@@ -47,16 +47,20 @@ def _check_present(one: Slice, label: str) -> None:
         "ImageOrientationPatient": len(frame.orientation) == 6 and max(map(abs, frame.orientation)) < 2,
         "PixelSpacing": len(frame.spacing_mm) == 2
         and 0 < min(frame.spacing_mm) <= max(frame.spacing_mm) < _FARTHEST_MM,
-        "RescaleSlope": frame.slope is not None and frame.slope >= 0,  # 0 occurs on empty slices
+        "RescaleSlope": frame.slope is not None and frame.slope >= 0,
         "RescaleIntercept": frame.intercept is not None,
     }
     for keyword, present in usable.items():
         if not present:
-            raise Refusal(
-                "bad_element",
-                f"{label} has a missing, non-finite or impossible {named(keyword)} in {one.instance.name}. "
-                "Export it from the scanner again.",
-            )
+            raise bad_element(one, keyword, label)
+
+
+def bad_element(one: Slice, keyword: str, label: str) -> Refusal:
+    return Refusal(
+        "bad_element",
+        f"{label} has a missing, non-finite or impossible {named(keyword)} in {one.instance.name}. "
+        "Export it from the scanner again.",
+    )
 
 
 def _mixed(label: str, keyword: str) -> Refusal:

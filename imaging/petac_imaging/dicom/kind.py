@@ -18,10 +18,10 @@ MANUFACTURER = "petac"
 WARNING = "SYNTHETIC, NOT FOR DIAGNOSIS"
 
 _NO_VOLUME = {"LOCALIZER", "REPROJECTION", "PROJECTION", "PROJECTION IMAGE", "MIP", "MAX_IP", "SCREEN SAVE"}
-_SAYS_NAC = re.compile(r"(?<![a-z])(wb|pet|pt|3d|2d)?(nac|non?[\W_]*(ct)?(ac(?![a-z])|att|corr)|un[\W_]?corr)", re.I)
+SAYS_NAC = re.compile(r"(?<![a-z])(wb|pet|pt|3d|2d)?(nac|non?[\W_]*(ct)?(ac(?![a-z])|att|corr)|un[\W_]?corr)", re.I)
 _SAYS_CORRECTED = re.compile(r"(?<![a-z])((ct|mr|m|wb)?ac(?![a-z])|corrected)", re.I)
 _SAYS_MIP = re.compile(r"(?<![a-z])mip(?![a-z])", re.I)
-_SAYS_NONE = re.compile(r"\W*(none?|not|off|nac|n/?a|0)?(\W.*)?", re.I)
+_SAYS_NONE = re.compile(r"\W*((none?|not|off|n/?a)(\W.*)?|0)?", re.I)
 
 
 class Kind(StrEnum):
@@ -99,13 +99,13 @@ def _evidence_of_correction(header: Header, frame: Frame) -> dict[str, int]:
         evidence["CorrectedImage does not list ATTN"] = -7
         evidence |= {"scatter is corrected": 2} if "SCAT" in terms else {}
     if method := header.text("AttenuationCorrectionMethod") or header.text("AttenuationCorrectionSource"):
-        none = _SAYS_NONE.fullmatch(method) or _SAYS_NAC.search(method)
+        none = _SAYS_NONE.fullmatch(method) or SAYS_NAC.search(method)
         evidence |= {"AttenuationCorrectionMethod is none": -9} if none else {"AttenuationCorrectionMethod is set": 4}
     if frame.units in ("BQML", "GML", "CM2ML") or frame.philips_suv or frame.philips_bq_per_ml:
         evidence[f"Units are {frame.units}, calibrated"] = 2
     elif frame.units in ("PROPCNTS", "PROPCPS"):
         evidence[f"Units are {frame.units}"] = -3
-    if _SAYS_NAC.search(header.text("SeriesDescription")):
+    if SAYS_NAC.search(header.text("SeriesDescription")):
         evidence["the description says uncorrected"] = -4
     elif _SAYS_CORRECTED.search(header.text("SeriesDescription")):
         evidence["the description says corrected"] = 1

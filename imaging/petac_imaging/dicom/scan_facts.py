@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from petac_imaging.dicom.files.frames import Frame
 from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.kind import corrections
+from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.suv.quantity import Quantity
 from petac_imaging.dicom.suv.tracer import nuclide_of, radiopharmaceutical, tracer_of
 from petac_imaging.facts import ScanFacts, Scanner
@@ -42,7 +43,14 @@ def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Qu
         age_years=_age_years(header),
         weight_kg=quantity.weight_kg if quantity else None,
         suv_factor=quantity.suv_factor if quantity else None,
+        prone=_is_prone(header, grid),
     )
+
+
+def _is_prone(header: Header, grid: Grid) -> bool:
+    """Where the header does not say, from the image, which scanners store with the table at the bottom."""
+    position = patient_position(header)
+    return position in ("HFP", "FFP") if position else grid.axes[1][1] < -0.5
 
 
 def _protocol(header: Header, frames: Sequence[Frame], grid: Grid, nuclide: str | None) -> str:

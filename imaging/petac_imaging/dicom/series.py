@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from petac_imaging.dicom.consistency import bad_element
 from petac_imaging.dicom.files.frames import Frame, frame_headers
 from petac_imaging.dicom.files.header import Header, named
 from petac_imaging.dicom.files.instance import Instance
@@ -111,6 +112,8 @@ class Series:
         array = np.empty(self.grid.shape, np.float32)
         for done, (index, stored) in enumerate(stored_values(self.stack.slices), start=1):
             frame, values = frames[index], array[index]
+            if not frame.slope and stored.any():  # scanners do write 0 for an empty slice
+                raise bad_element(self.stack.slices[index], "RescaleSlope", self.label)
             with np.errstate(all="ignore"):
                 np.multiply(stored, np.float32((frame.slope or 0) * gains[index]), out=values, casting="same_kind")
                 if frame.intercept:

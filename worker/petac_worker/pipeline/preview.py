@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from petac_models.correction import Check, Correction
 from PIL import Image, ImageDraw, ImageFont
 
 from petac_imaging.dicom.kind import WARNING
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume, triple
+from petac_models.correction import Check, Correction
 
 _PANEL = 380
 _TALLEST = 760

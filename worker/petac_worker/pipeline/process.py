@@ -4,11 +4,8 @@ import hashlib
 import json
 import time
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-from petac_models.correction import Correction, correct
 
 from petac_imaging.dicom import Found, Series, choose_nac
 from petac_imaging.dicom.writing.derived import Derivation
@@ -17,15 +14,15 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Volume
 from petac_models.calibration import Calibration, find_calibration
+from petac_models.correction import Correction, correct
 from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
+from petac_worker.pipeline.account import notes_on_scale, remarks, report_of, true_suv_factor
 from petac_worker.pipeline.inputs import Scan
 from petac_worker.pipeline.options import OUTPUTS, Options
 from petac_worker.pipeline.outputs import write_as_dicom, write_as_nifti
 from petac_worker.pipeline.preview import write_preview
 from petac_worker.pipeline.publishing import PREVIEW, REPORT, check_free, published
-
-FORMAT_VERSION = 1
 
 
 def process(
@@ -57,12 +54,12 @@ def process(
         correction = correct(model, nac, scan.facts, wanted, override=options.override, scale=scale, progress=progress)
     except Refusal as refusal:
         raise Refusal(refusal.code, f"{scan.label}: {refusal.message}") from refusal
+    correction = replace(correction, notes=(*correction.notes, *notes_on_scale(scan, correction.ac)))
     corrected = time.perf_counter()
 
     card = model.card
-    derivation = Derivation(key, card.name, card.version, card.sha256, _remarks(scan, correction, calibration))
-    report = {"format_version": FORMAT_VERSION, "petac_version": version("petac"), "result_id": result_id}
-    report |= _account(scan, nac, model, calibration, correction) | {"options": asdict(options)}
+    derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration))
+    report = report_of(scan, nac, model, calibration, correction) | {"result_id": result_id, "options": asdict(options)}
     with published(folder) as draft:
         report["outputs"] = {
             name: _write(name, correction, scan, derivation, draft, options, progress) for name in outputs
@@ -101,43 +98,6 @@ def _key(scan: Scan, nac: Volume, model: Model, calibration: Calibration | None)
     return digest.hexdigest()
 
 
-def _remarks(scan: Scan, correction: Correction, calibration: Calibration | None) -> tuple[str, ...]:
-    """What whoever meets the series in an archive should know."""
-    remarks = [f"Overridden: {text}" for text in correction.overridden]
-    if isinstance(scan, Series) and (record := scan.supplied.record()):
-        remarks.append(f"{record}.")
-    if calibration and calibration.scale is not None:
-        remarks.append(f"Scaled by a site calibration of {calibration.scale:.6g}.")
-    return (*remarks, *correction.notes)
-
-
-def _account(
-    scan: Scan, nac: Volume, model: Model, calibration: Calibration | None, correction: Correction
-) -> dict[str, Any]:
-    facts, card = asdict(scan.facts), model.card
-    scanner = facts.pop("scanner")
-    source = {
-        "label": scan.label,
-        "shape": nac.grid.shape,
-        "spacing_mm": nac.grid.spacing_mm,
-        "unit": nac.unit,
-        **facts,
-    }
-    if isinstance(scan, Series):
-        source |= {"series_uid": scan.uid, "study_uid": scan.study_uid, "duplicates_dropped": scan.stack.duplicates}
-    runtime = {"provider": model.provider, "precision": model.precision}
-    return {
-        "source": source,
-        "scanner": scanner,
-        "supplied": scan.supplied.given() if isinstance(scan, Series) else {},
-        "model": {"name": card.name, "version": card.version, "sha256": card.sha256, **runtime},
-        "calibration": calibration and {"scale": calibration.scale, "fingerprint": calibration.fingerprint},
-        "checks": [asdict(check) for check in correction.checks],
-        "notes": correction.notes,
-        "overridden": correction.overridden,
-    }
-
-
 def _write(
     name: str,
     correction: Correction,
@@ -150,5 +110,7 @@ def _write(
     volume = correction.ac if name == "ac" else correction.sct
     assert volume is not None
     if isinstance(scan, Series) and options.format == "dicom" and name != "mu":
-        return write_as_dicom(name, volume, scan, derivation, draft, options.ct_grid, progress)
-    return write_as_nifti(name, volume, derivation, draft, progress)
+        written = write_as_dicom(name, volume, scan, derivation, draft, options.ct_grid, progress)
+    else:
+        written = write_as_nifti(name, volume, derivation, draft, progress)
+    return written | {"suv_factor": true_suv_factor(scan, volume)}

@@ -109,7 +109,8 @@ def _identified(parsed: Parsed, sop_class_uid: str, kind: Kind, reason: str) -> 
 
 def _with_frames(instance: Instance, parsed: Parsed, header: Header, frames: tuple[Frame, ...]) -> Instance:
     layout, subject = instance.layout, instance.series_label
-    check_shape((layout.frames, layout.rows, layout.columns), subject)
+    expected = _expected_slices(header, layout)
+    check_shape((max(expected or 1, layout.frames), layout.rows, layout.columns), subject)
     pixels = _located_pixels(instance, parsed)
     if len(frames) != layout.frames:
         raise Refusal(
@@ -119,8 +120,6 @@ def _with_frames(instance: Instance, parsed: Parsed, header: Header, frames: tup
         )
     if timing := _time_points(header):
         raise Refusal("dynamic_series", f"{subject} is {timing}. Send a static reconstruction.")
-    expected = _expected_slices(header, layout)
-    check_shape((expected or 1, layout.rows, layout.columns), subject)
     return replace(instance, frames=frames, expected_slices=expected, pixels=pixels)
 
 

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 from pydicom import uid
-from pydicom.pixels import get_decoder
+from pydicom.encaps import generate_frames
 
+from petac_imaging.dicom.files.codec import Codec
 from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.files.part10 import UNDEFINED_LENGTH, Body, Span
 
@@ -44,32 +45,30 @@ class Layout:
         return 0 <= span.length - self.frames * self.frame_bytes <= 1
 
 
-def decode(body: Body, span: Span, layout: Layout) -> Iterator[np.ndarray]:
-    """Each frame in turn. Raises ValueError or RuntimeError where the pixel data is damaged."""
+def decode(body: Body, span: Span, layout: Layout, codec: Codec) -> Iterator[np.ndarray]:
+    """Each frame in turn."""
     data = body.read(span.offset, span.length)
     if body.syntax in uid.UncompressedTransferSyntaxes:
-        return iter(_native(data, span, layout, body.syntax))
-    frames = get_decoder(body.syntax).iter_array(
-        data,
-        raw=True,
-        pixel_keyword=span.keyword,
-        number_of_frames=layout.frames,
-        rows=layout.rows,
-        columns=layout.columns,
-        bits_allocated=layout.bits_allocated,
-        bits_stored=layout.bits_stored,
-        pixel_representation=int(layout.signed),
-        samples_per_pixel=1,
-        photometric_interpretation="MONOCHROME2",
-    )
-    return (frame for frame, _ in frames)
+        yield from _values(data, layout.frames, span, layout, ">" if body.syntax == uid.ExplicitVRBigEndian else "<")
+        return
+    description = {
+        "number_of_frames": 1,
+        "rows": layout.rows,
+        "columns": layout.columns,
+        "bits_allocated": layout.bits_allocated,
+        "bits_stored": layout.bits_stored,
+        "pixel_representation": int(layout.signed),
+        "pixel_keyword": span.keyword,
+        "samples_per_pixel": 1,
+        "photometric_interpretation": "MONOCHROME2",
+    }
+    for frame in generate_frames(data, number_of_frames=layout.frames):
+        yield _values(codec.decompress(frame, body.syntax, description), 1, span, layout, "<")[0]
 
 
-def _native(data: bytes, span: Span, layout: Layout, syntax: str) -> np.ndarray:
-    order = ">" if syntax == uid.ExplicitVRBigEndian else "<"
+def _values(data: bytes, frames: int, span: Span, layout: Layout, order: str) -> np.ndarray:
     kind = "f" if span.keyword != "PixelData" else "i" if layout.signed else "u"
-    shape = (layout.frames, layout.rows, layout.columns)
-    stored = np.ndarray(shape, f"{order}{kind}{layout.bits_allocated // 8}", data)
+    stored = np.ndarray((frames, layout.rows, layout.columns), f"{order}{kind}{layout.bits_allocated // 8}", data)
     if kind != "f" and (unused := layout.bits_allocated - layout.bits_stored):
         return (stored << unused) >> unused  # the bits above BitsStored may hold anything: PS3.5 8.1.1
     return stored

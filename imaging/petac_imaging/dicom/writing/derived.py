@@ -10,6 +10,7 @@ from pydicom import Dataset, uid
 
 from petac_imaging.dicom.files.frames import day_of_series
 from petac_imaging.dicom.kind import MANUFACTURER, WARNING, corrections
+from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.series import Series
 from petac_imaging.dicom.suv.body_size import read_height_m
 from petac_imaging.dicom.suv.decay import acquisition_times, series_time
@@ -18,7 +19,7 @@ from petac_imaging.dicom.suv.tracer import radiopharmaceutical
 from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, slices_on, square_grid
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
 from petac_imaging.dicom.writing.inherited import INHERITED_BY_PET, copied_codes, copy_text, inherit, scanner_item
-from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
+from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels, put_position_codes
 from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.volume import Grid, Unit, Volume
@@ -66,7 +67,8 @@ def write_synthetic_ct(
     scanned = min(filter(None, acquisition_times(source.frames)), default=None) or series_time(source.header)
     if scanned:
         put(template, **date_and_time("Series", scanned), **date_and_time("Acquisition", scanned))
-    put(template, GantryDetectorTilt=0, DataCollectionDiameter=max(grid.extent_mm[1:]))
+    put(template, PatientPosition=patient_position(source.header), GantryDetectorTilt=0)
+    put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
     if (height_mm := source.header.number("TableHeight")) is not None:
         put(template, TableHeight=height_mm)
     slices = (ct_pixels(hu) | place for hu, place in zip(slices_on(ct, grid), _places(source, grid), strict=True))
@@ -92,6 +94,7 @@ def write_corrected_pet(
     describe_pet(template, pet, correction, start)
     _relate(template, source, derivation)
     copy_text(header, template, INHERITED_BY_PET)
+    put_position_codes(template, patient_position(header))
     if pet.unit is Unit.PROPORTIONAL and source.frames[0].units in _UNCALIBRATED_UNITS:
         put(template, Units=source.frames[0].units)
     put(
@@ -113,10 +116,10 @@ def _relate(template: Dataset, source: Series, derivation: Derivation) -> None:
     inherit(source.header, template)
     if not source.frame_of_reference_uid:
         put(template, FrameOfReferenceUID=derived_uid(source.uid, "frame of reference"))
-    size = {
-        "PatientWeight": source.quantity.weight_kg,
-        "PatientSize": read_height_m(source.header, source.supplied, Evidence()),
-    }
+    size = {"PatientWeight": source.quantity.weight_kg}
+    # Given a height and any other sex, OHIF fails on the lean body mass and then shows no SUV at all.
+    if source.header.text("PatientSex") in ("M", "F"):
+        size["PatientSize"] = read_height_m(source.header, source.supplied, Evidence())
     model = item(
         Manufacturer=MANUFACTURER,
         ManufacturerModelName=derivation.model_name,

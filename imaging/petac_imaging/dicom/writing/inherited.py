@@ -30,7 +30,6 @@ INHERITED = (
     "PositionReferenceIndicator",
     "BodyPartExamined",
     "Laterality",
-    "PatientPosition",
 )
 INHERITED_BY_PET = ("CollimatorType", "ReconstructionMethod", "ConvolutionKernel", "RandomsCorrectionMethod")
 SCANNER = ("Manufacturer", "ManufacturerModelName", "DeviceSerialNumber", "StationName", "SoftwareVersions")

@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 import numpy as np
 from pydicom import Dataset
 
+from petac_imaging.dicom.position import ENTRY, POSTURE
 from petac_imaging.dicom.suv.decay import decayed, mean_time_s
 from petac_imaging.dicom.suv.injection import Injection
 from petac_imaging.dicom.writing.files import Attributes, decimal_text
-from petac_imaging.dicom.writing.template import date_and_time, item, put, time_text
+from petac_imaging.dicom.writing.template import code, date_and_time, item, put, time_text
 from petac_imaging.volume import Array, Unit, Volume
 
 _LARGEST = 2**15 - 1
@@ -71,3 +72,15 @@ def pet_pixels(array: Array) -> Iterator[Attributes]:
             slope = float(decimal_text(slope * 1.0001 + 0.01))
         stored = np.rint(np.divide(values, slope, dtype=np.float64)).astype(np.int16)
         yield {"PixelData": stored, "RescaleSlope": slope, "ImageIndex": index + 1}
+
+
+def put_position_codes(template: Dataset, position: str) -> None:
+    entry, posture = ENTRY.get(position[:2]), POSTURE.get(position[2:])
+    if entry and posture:
+        recumbent = code("102538003", "SCT", "recumbent")
+        put(recumbent, PatientOrientationModifierCodeSequence=[code(posture[0], "SCT", posture[1])])
+        put(
+            template,
+            PatientOrientationCodeSequence=[recumbent],
+            PatientGantryRelationshipCodeSequence=[code(entry[0], "SCT", entry[1])],
+        )

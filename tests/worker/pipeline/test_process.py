@@ -1,0 +1,167 @@
+import json
+import shutil
+from datetime import date
+
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+
+from petac_imaging.dicom import Supplied
+from petac_imaging.nifti import read_nifti
+from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Unit
+from petac_models.calibration import Calibration, save_calibration
+from petac_models.model import load_model
+from petac_models.scope import Entry, Scope
+from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.process import process
+from tests.support.bundles import tiny_bundle
+from tests.support.repackaging import POSITIONS, reposition, transcode, zipped
+from tests.support.scans import assert_same_in_patient_space, edit_series, read_one, small_series, upright
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its corrected PET is twice the NAC."""
+    scope = Scope(tracers=(Entry(name="FDG", evidence="simulated"),))
+    return load_model(tiny_bundle(tmp_path_factory.mktemp("model") / "tiny", scope=scope), "cpu", exact=True)
+
+
+@pytest.fixture
+def nac(tmp_path):
+    return small_series(tmp_path / "nac")
+
+
+def first(folder):
+    return pydicom.dcmread(folder / "0001.dcm")
+
+
+def content(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_series_in_two_series_a_picture_and_a_report_out(nac, model, tmp_path):
+    out = tmp_path / "new" / "out"
+    report = process(read_one(nac), model, out)
+    assert {path.name for path in out.parent.rglob("*") if path.suffix != ".dcm"} == {
+        "out",
+        "sct",
+        "ac",
+        "preview.png",
+        "report.json",
+    }
+    assert report == json.loads((out / "report.json").read_text())
+    np.testing.assert_allclose(read_one(out / "ac").suv().array, 2 * read_one(nac).suv().array, atol=1e-3)
+    for name, unit in (("sct", "HU"), ("ac", "Bq/mL")):
+        output = report["outputs"][name]
+        assert (output["series_uid"], output["files"], output["unit"]) == (first(out / name).SeriesInstanceUID, 6, unit)
+    assert report["model"]["sha256"] == model.card.sha256
+    assert "PHANTOM-" not in json.dumps(report) and "Phantom^" not in json.dumps(report)
+
+
+def test_every_position_gives_the_same_series_and_the_same_picture(model, tmp_path):
+    for position in POSITIONS:
+        reposition(small_series(tmp_path / position / "nac"), position)
+        process(read_one(tmp_path / position), model, tmp_path / position / "out")
+        out, usual = tmp_path / position / "out", tmp_path / "HFS" / "out"
+        for name in ("sct", "ac"):
+            assert read_one(out / name).grid == read_one(tmp_path / position / "nac").grid
+            assert_same_in_patient_space(read_one(out / name).volume(), read_one(usual / name).volume(), rtol=2e-3)
+        picture, usual_picture = (np.asarray(Image.open(one / "preview.png"), int) for one in (out, usual))
+        assert picture.std() > 20 and np.abs(picture - usual_picture).max() <= 1
+
+
+def test_uids_follow_the_content_and_not_the_packaging(nac, model, tmp_path):
+    def uids(series, name, outputs=("ac",), model=model):
+        process(series, model, tmp_path / name, Options(outputs))
+        return first(tmp_path / name / "ac").SeriesInstanceUID, first(tmp_path / name / "ac").SOPInstanceUID
+
+    original = uids(read_one(nac), "a")
+    transcode(nac, "big endian")
+    assert uids(read_one(zipped(nac, tmp_path / "nac.zip")), "b", ("sct", "ac")) == original
+    other_model = load_model(tiny_bundle(tmp_path / "direct", correction="direct"), "cpu", exact=True)
+    others = [uids(read_one(nac), "c", model=other_model), uids(read_one(nac).supplied_with(Supplied(80)), "d")]
+    edit_series(nac, RescaleSlope=3)
+    others.append(uids(read_one(nac), "e"))
+    assert len({uid for pair in (original, *others) for uid in pair}) == 8
+
+
+def test_bq_per_ml_only_with_this_scanners_accepted_calibration(model, tmp_path):
+    series = read_one(small_series(tmp_path / "nac", Units="PROPCPS"))
+    another = read_one(small_series(tmp_path / "another", Units="PROPCPS", DeviceSerialNumber="2"))
+    measured = {"limits_of_agreement_percent": (-5, 5), "exams": 10, "measured_on": date(2025, 1, 1), "accepted": True}
+    save_calibration(
+        tmp_path, Calibration(scanner=series.facts.scanner, model_sha256=model.card.sha256, scale=7, **measured)
+    )
+
+    report = process(another, model, tmp_path / "raw", data_dir=tmp_path)
+    assert first(tmp_path / "raw" / "ac").Units == "PROPCPS"
+    assert first(tmp_path / "raw" / "ac").SeriesDescription.endswith("not SUV")
+    assert report["outputs"]["ac"]["suv_factor"] is None and "petac calibrate" in " ".join(report["notes"])
+
+    report = process(series, model, tmp_path / "scaled", data_dir=tmp_path)
+    scaled = read_one(tmp_path / "scaled" / "ac")
+    assert scaled.volume().unit is Unit.BQ_PER_ML and report["calibration"]["scale"] == 7
+    assert report["outputs"]["ac"]["suv_factor"] == pytest.approx(scaled.facts.suv_factor)
+    np.testing.assert_allclose(scaled.volume().array, 14 * series.volume().array, atol=5)
+
+
+def test_overrides_and_supplied_values_are_recorded(model, tmp_path):
+    series = read_one(small_series(tmp_path / "nac", Radiopharmaceutical="Choline", PatientWeight=None))
+    with pytest.raises(Refusal, match=r'^Series 2 "Phantom PET NAC": .*Choline'):
+        process(series, model, tmp_path / "new" / "out")
+    assert not (tmp_path / "new").exists()
+    report = process(series.supplied_with(Supplied(weight_kg=81)), model, tmp_path / "out", Options(override=True))
+    written = first(tmp_path / "out" / "ac")
+    assert written.PatientWeight == 81 and report["supplied"] == {"weight_kg": 81}
+    assert "Supplied by the user: weight_kg=81" in written.DerivationDescription
+    assert "Choline" in report["overridden"][0] and report["overridden"][0] in written.DerivationDescription
+
+
+def test_the_attenuation_map(nac, model, tmp_path):
+    process(read_one(nac), model, tmp_path / "out", Options(("mu", "sct")))
+    hu, grid = upright(read_one(tmp_path / "out" / "sct").volume())
+    mu, mu_grid = upright(read_nifti(tmp_path / "out" / "mu.nii.gz", Unit.MU_PER_CM))
+    np.testing.assert_allclose(mu, 9.6e-5 * (hu + 1000), atol=1e-4)
+    np.testing.assert_allclose(mu_grid, grid)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_an_interruption_while_writing_leaves_nothing(nac, model, tmp_path, exists):
+    def cancel(stage, done, total):
+        if stage == "writing PT" and done == 3:
+            assert not (tmp_path / "out" / "sct").exists()
+            raise KeyboardInterrupt
+
+    if exists:
+        (tmp_path / "out").mkdir()
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(KeyboardInterrupt):
+        process(read_one(nac), model, tmp_path / "out", progress=cancel)
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_only_the_same_result_is_ever_replaced(nac, model, tmp_path):
+    out = tmp_path / "out"
+    process(read_one(nac), model, out)
+    names = set(content(out))
+    (out / "ac" / "0002.dcm").unlink()
+    process(read_one(nac), model, out)
+    assert set(content(out)) == names
+    before = content(out)
+    with pytest.raises(Refusal, match="result of another scan"):
+        process(read_one(small_series(tmp_path / "other", exam="other")), model, out)
+    assert content(out) == before
+    for name in ("notes.txt", "ac/contours.dcm"):
+        copy = shutil.copytree(out, tmp_path / name.replace("/", "-"))
+        (copy / name).write_text("mine")
+        before = content(copy)
+        with pytest.raises(Refusal, match="other files"):
+            process(read_one(nac), model, copy)
+        assert content(copy) == before
+
+
+def test_a_corrected_series_is_refused_however_it_is_handed_in(model, tmp_path):
+    with pytest.raises(Refusal, match="already corrected"):
+        process(read_one(small_series(tmp_path / "ac", "ac")), model, tmp_path / "out")
