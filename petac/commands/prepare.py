@@ -34,9 +34,10 @@ def command(
         raise typer.BadParameter("Give three whole numbers that add up to 100, such as 60,20,20.", param_hint="--split")
 
     from petac.bars import progress_bars
-    from petac_training.preparation import public as archive
+    from petac_training.preparation import archive
     from petac_training.preparation.inputs import find_sources, tell_unused
     from petac_training.preparation.lesion_table import LesionTable
+    from petac_training.preparation.public import prepare_public
     from petac_training.preparation.writing import Shares, prepare, require_empty
 
     shares: Shares = {"test": percents[2], "train": percents[0], "validation": percents[1]}
@@ -52,7 +53,7 @@ def command(
             print(archive.describe(studies))
             if dry_run:
                 return
-            exams = archive.prepare_public(client, studies, cohort, print, shares, seed, progress)
+            exams = prepare_public(client, studies, cohort, print, shares, seed, progress)
     counts = Counter(exam.split for exam in exams)
     typer.echo(
         f"Exams in {cohort}: {counts['train']} for training, {counts['validation']} for validation, "

@@ -114,6 +114,7 @@ class ScanRecord(Record):
     body_diameter_mm: float
     checks: list[CheckValue] = []
     overridden: list[str] = []  # the limits of the card that the scan lies outside
+    notes: list[str] = []
     ct: CtFigures | None = None
     pet: PetFigures | None = None
     reprojected: dict[str, ReprojectedFigures] = {}

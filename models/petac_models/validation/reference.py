@@ -81,7 +81,8 @@ def build_reference(
         ac = resample(ac, grid)
         ac_suv_factor = 1.0 if ac.unit is Unit.SUV_BW else ac_suv_factor
         if suv_factor and ac_suv_factor and ac.unit is not Unit.PROPORTIONAL:
-            ac = ac.with_array(ac.array * (ac_suv_factor / suv_factor), Unit.BQ_PER_ML)
+            unit = Unit.SUV_BW if suv_factor == 1 else Unit.BQ_PER_ML  # 1 for a NAC that is in SUV itself
+            ac = ac.with_array(ac.array * (ac_suv_factor / suv_factor), unit)
         if ac.unit is Unit.BQ_PER_ML:
             suv_factor = suv_factor or ac_suv_factor
     if ct is None:

@@ -33,6 +33,7 @@ def evaluate(
             exam.reference,
             checks=result.checks,
             overridden=result.overridden,
+            notes=result.notes,
             noisy=_noisy_cts(model, exam, override) if noise_test else (),
         )
 

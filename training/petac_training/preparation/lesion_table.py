@@ -17,7 +17,7 @@ class LesionTable:
                 line.text("study_uid") or "",
             )
             site = line.text("site")
-            given = {"site": site and " ".join(site.casefold().split()), "psma_rads": _psma_rads(line)}
+            given = {"site": site and site.casefold(), "psma_rads": _psma_rads(line)}
             features = {name: value for name, value in given.items() if value}
             first, earlier = self._entries.setdefault(key, (line.number, features))
             if earlier != features:

@@ -28,7 +28,7 @@ def manifest_sources(path: Path) -> list[Source]:
     first_lines: dict[Path, int] = {}
     for line in read_lines(path, ("patient", "nac"), _OPTIONAL):
         patient = identifier(line.required("patient"))
-        if (first := first_lines.setdefault(_path(line, "nac"), line.number)) != line.number:
+        if (first := first_lines.setdefault(line.file("nac"), line.number)) != line.number:
             raise line.fault(f"its NAC is that of line {first}. Remove one of them.")
         if not (line.text("ac") or line.text("ct")):
             raise line.fault("it has neither `ac` nor `ct`. Give at least one.")
@@ -55,11 +55,10 @@ def _read_exam(line: Line, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> P
     ct = _volume(line, "ct", Unit.HU) if line.text("ct") else None
     if ct is not None and ct.array.min() > -500:
         raise line.fault("`ct` has no air below -500, so it is not in HU. Give the CT in Hounsfield units.")
-    if ac is not None and nac_unit is Unit.SUV_BW and ac_unit is Unit.BQ_PER_ML:
-        if (factor := line.positive("suv_factor", 1)) is None:
-            raise line.fault("`nac` is in SUV and `ac` in Bq/mL. Give the `suv_factor` between them.")
-        ac = ac.with_array(ac.array * factor, Unit.SUV_BW)
-    reference = build_reference(nac.grid, ac, ct, None if nac_unit is Unit.SUV_BW else facts.suv_factor)
+    factor = line.positive("suv_factor", 1)
+    if (nac_unit, ac_unit, factor) == (Unit.SUV_BW, Unit.BQ_PER_ML, None):
+        raise line.fault("`nac` is in SUV and `ac` in Bq/mL. Give the `suv_factor` between them.")
+    reference = build_reference(nac.grid, ac, ct, facts.suv_factor, factor)
     if line.text("lesions"):
         labels = _lesion_labels(_volume(line, "lesions", Unit.LABEL), reference.grid)
         reference = replace(reference, lesion_labels=labels, lesions={n: {} for n in range(1, int(labels.max()) + 1)})
@@ -67,13 +66,9 @@ def _read_exam(line: Line, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> P
     return PairedExam(nac, facts, reference, groups_of(facts))
 
 
-def _path(line: Line, column: str) -> Path:
-    return (line.path.parent / line.required(column).replace("\\", "/")).resolve()
-
-
 def _volume(line: Line, column: str, unit: Unit) -> Volume:
     # A file's name may hold a patient's, and a report shows these messages.
-    if not (path := _path(line, column)).is_file():
+    if not (path := line.file(column)).is_file():
         raise line.fault(f"the file under `{column}` does not exist. Give its path from the manifest's folder.")
     try:
         return read_nifti(path, unit)

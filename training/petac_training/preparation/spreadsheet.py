@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -24,13 +25,18 @@ class Line:
     cells: Mapping[str, str]
 
     def text(self, column: str) -> str | None:
-        value = self.cells.get(column, "")
+        value = _tidy(self.cells.get(column, ""))
         return None if value.casefold() in _NOT_GIVEN else value
 
     def required(self, column: str) -> str:
         if (value := self.text(column)) is None:
             raise self.fault(f"`{column}` is empty. Fill it in, or remove the line.")
         return value
+
+    def file(self, column: str) -> Path:
+        """From the CSV file's folder. The name is taken as it stands, since the file system tidies nothing."""
+        self.required(column)
+        return (self.path.parent / self.cells[column].replace("\\", "/").replace("\0", "")).resolve()
 
     def positive(self, column: str, highest: float) -> float | None:
         """With a decimal point or comma. No column reaches a thousand, so neither can be a thousands separator."""
@@ -55,8 +61,8 @@ class Line:
 
 def identifier(text: str) -> str:
     """What is left of an ID or a name after a spreadsheet has dropped its leading zeros, or a person its case."""
-    digits = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", text.strip())
-    return digits[1] if digits else " ".join(text.casefold().split())
+    digits = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", text := _tidy(text))
+    return digits[1] if digits else text.casefold()
 
 
 def read_lines(path: Path, required: Sequence[str], optional: Sequence[str]) -> list[Line]:
@@ -117,5 +123,11 @@ def _lines(path: Path, header: Sequence[str], rows: Sequence[tuple[int, list[str
     return lines
 
 
+def _tidy(text: str) -> str:
+    """Texts that look the same become the same: non-breaking spaces, full-width letters, unseen characters."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).split())
+    return "".join(filter(str.isprintable, spaced))
+
+
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", _tidy(name).casefold())

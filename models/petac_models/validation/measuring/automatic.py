@@ -8,6 +8,7 @@ from petac_imaging.volume import Mask, Volume
 from petac_models.validation.scores import TUMOUR_FRACTION_OF_MAX, lung_mask
 
 PEAK_OVER_BODY_MEDIAN = 4.0  # about SUV 2.5 to 3 for FDG, and it needs no SUV
+PEAK_OVER_SURROUNDINGS = 5.0  # so that the 40 % outline lies at twice the background, clear of its noise
 REACH_MM = 70.0
 LESION_ML = (0.5, 300.0)
 MOST_LESIONS = 20
@@ -29,10 +30,8 @@ def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
     for peak in peaks:
         start = np.maximum(peak - reach, 0)
         box = tuple(slice(low, high) for low, high in zip(start, peak + reach + 1, strict=True))
-        spot = _closed_spot(array[box], peak - start)
-        if spot is None or labels[box][spot].any():
-            continue
-        if LESION_ML[0] <= spot.sum() * ac.grid.voxel_ml <= LESION_ML[1]:
+        spot = _closed_spot(array[box], peak - start, labels[box] > 0)
+        if spot is not None and LESION_ML[0] <= spot.sum() * ac.grid.voxel_ml <= LESION_ML[1]:
             found += 1
             labels[box][spot] = found
         if found == MOST_LESIONS:
@@ -40,12 +39,17 @@ def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
     return labels
 
 
-def _closed_spot(array: np.ndarray, peak: np.ndarray) -> Mask | None:
+def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | None:
+    """It may touch a hotter lesion, but not be that one's flank."""
     highest = array[tuple(slice(max(index - 1, 0), index + 2) for index in peak)].max()
-    parts, _ = ndimage.label(array > TUMOUR_FRACTION_OF_MAX * highest)
+    parts, _ = ndimage.label((array > TUMOUR_FRACTION_OF_MAX * highest) & ~ndimage.binary_dilation(taken))
     spot = (parts == parts[tuple(peak)]) & (parts > 0)
     reaches_edge = spot.sum() > spot[1:-1, 1:-1, 1:-1].sum()
-    return spot if spot.any() and not reaches_edge and array[spot].max() == highest else None
+    if not spot.any() or reaches_edge or array[spot].max() != highest:
+        return None
+    near = ndimage.binary_dilation(spot, iterations=2)
+    surroundings = array[ndimage.binary_dilation(near) & ~near]
+    return spot if surroundings.size and highest > PEAK_OVER_SURROUNDINGS * np.median(surroundings) else None
 
 
 def find_regions(ac: Volume, ct: Volume, body: Mask) -> dict[str, Mask]:

@@ -36,6 +36,7 @@ def measure_scan(
     *,
     checks: Iterable[Any] = (),
     overridden: Sequence[str] = (),
+    notes: Sequence[str] = (),
     noisy: Iterable[tuple[int, Volume]] = (),
 ) -> ScanRecord:
     """`checks` are `Check`s or their dictionaries. `noisy` gives the synthetic CT for each level of added noise."""
@@ -64,6 +65,7 @@ def measure_scan(
         body_diameter_mm=reference.body_diameter_mm,
         checks=[CheckValue.model_validate(check) for check in checks],
         overridden=list(overridden),
+        notes=list(notes),
         pictures=pictures(pet_pair, ct_pair, reference.body),
         **figures,
     )

@@ -44,7 +44,7 @@ def size_plots(report: Report) -> list[Plot]:
             ends = np.array([min(diameters_cm), max(diameters_cm)])
             axes.plot(ends, line.intercept + line.slope * ends, color=BLUE, linewidth=1, linestyle="--")
             low, high = line.slope_interval
-            caption = f"{line.slope:+.2f} points for each cm (95 % interval {low:+.2f} to {high:+.2f})."
+            caption = f"Trend: {line.slope:+.2f} for each cm (95 % interval {low:+.2f} to {high:+.2f})."
         plots.append(Plot(caption, _data_url(figure)))
     return plots
 
@@ -68,7 +68,7 @@ def _agreement_plots(lesions: Sequence[Row], metric: str, error: str, name: str)
     _logarithmic(axes, ends, both=True)
 
     differences = 200 * (ours - truth) / (ours + truth)
-    bland_altman, axes = _axes(f"Mean of the two {name}", "Ours less CT-corrected, % of their mean")
+    bland_altman, axes = _axes(f"Mean of the two {name}", "Ours less CT-corrected, %")
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.scatter((ours + truth) / 2, differences, s=14, color=BLUE, alpha=0.6)
     _logarithmic(axes, ends, both=False)

@@ -37,7 +37,7 @@ def scan_row(record: ScanRecord, gain: float | None) -> Row:
     row: Row = {f"group_{name}": value for name, value in record.label.groups.items()}
     row |= {"simulated": record.simulated, "body_diameter_mm": record.body_diameter_mm, "refused": record.refused}
     row["failed_checks"] = ", ".join(check.name for check in record.checks if not check.passed)
-    row["overridden"] = " ".join(record.overridden)
+    row |= {"overridden": " ".join(record.overridden), "notes": " ".join(record.notes)}
     if ct := record.ct:
         row |= {"mae_hu": ct.mae_hu, "correction_factor_percent": ct.correction_factor_percent}
         row |= {"dong_ct_ncc": ct.ncc, "dong_ct_psnr_db": ct.psnr_db}

@@ -65,7 +65,7 @@ def build_report(
         scans.append(key | rows.scan_row(record, gain))
         regions += [key | row for row in rows.region_rows(record, gain)]
         lesions += [key | row for row in rows.lesion_rows(record, gain)]
-    shape_only = all(scan.get("uptake_percent") is None for scan in scans)
+    shape_only = {scan["scale"] for scan in scans if "scale" in scan} == {"none"}
     basis = SHAPE_ONLY if shape_only else ""
     worst = _worst_scans(scans, basis)
     return Report(

@@ -1,0 +1,100 @@
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+
+from petac_imaging.facts import Scanner
+from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Unit
+from petac_models.validation.records import Level
+from petac_models.validation.scale import SiteExam, measure_site
+from tests.support.bundles import tiny_bundle
+from tests.support.command_line import run_petac
+from tests.support.paired_exams import toy_exam, write_exam_files
+
+HIDDEN_SCALE = 317.0
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_bundle(tmp_path_factory.mktemp("model") / "tiny")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    for number, size in enumerate(np.linspace(0.85, 1.15, 10)):
+        write_exam_files(toy_exam(number, size, HIDDEN_SCALE), folder / str(number), f"e{number}", ("nac", "ac"))
+    return folder
+
+
+def corrected_by_run(toy, folder, model, **attributes):
+    write_exam_files(toy, folder, "new", ("nac",), **attributes)
+    assert run_petac("run", folder / "nac", "-o", folder / "out", "--model", model, "--output", "ac")[0] == 0
+    slices = [pydicom.dcmread(path) for path in (folder / "out" / "ac").iterdir()]
+    return slices[0].Units, sum(one.pixel_array.sum() * float(one.RescaleSlope) for one in slices)
+
+
+def test_a_hidden_scale_is_found_and_applied_only_once_accepted(site, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PETAC_DATA_DIR", str(tmp_path / "data"))
+    new = toy_exam(20, 1.0, HIDDEN_SCALE)
+    status, printed = run_petac("calibrate", site, "--model", model)
+    assert (status, "Not accepted" in printed) == (0, True)
+    assert float(re.search(r"Trend with body size: (\S+)", printed)[1]) < -0.3  # this model undercorrects the large
+    assert corrected_by_run(new, tmp_path / "before", model)[0] == "PROPCNTS"
+
+    assert run_petac("calibrate", site, "--model", model, typed="y\n")[0] == 0
+    (stored,) = (tmp_path / "data" / "calibrations").iterdir()
+    assert "PHANTOM" not in stored.read_text()
+    assert json.loads(stored.read_text())["exams"] == 10
+    assert corrected_by_run(new, tmp_path / "after", model) == ("BQML", pytest.approx(new.ac.array.sum(), rel=0.01))
+    assert corrected_by_run(new, tmp_path / "upgraded", model, SoftwareVersions="2")[0] == "PROPCNTS"
+
+
+def test_wide_limits_are_refused_and_store_nothing(site, model, tmp_path):
+    write_exam_files(toy_exam(11, 1.0, 2 * HIDDEN_SCALE), tmp_path / "odd", "odd", ("nac", "ac"))
+    status, printed = run_petac(
+        "calibrate", site, tmp_path / "odd", "--model", model, "--accept", "--data-dir", tmp_path
+    )
+    assert (status, "reach beyond 20 %" in printed, (tmp_path / "calibrations").exists()) == (3, True, False)
+
+
+def test_nine_patients_are_too_few_whatever_else_is_there(site, model, tmp_path):
+    toy, pair = toy_exam(12, 1.0, HIDDEN_SCALE), ("nac", "ac")
+    write_exam_files(toy, tmp_path / "in" / "again", "again", pair, patient="e1")
+    write_exam_files(toy, tmp_path / "in" / "other", "other", pair, DeviceSerialNumber="2")
+    write_exam_files(toy, tmp_path / "in" / "unnamed", "unnamed", pair, DeviceSerialNumber=None)
+    counts = replace(toy, ac=toy.ac.with_array(toy.ac.array, Unit.PROPORTIONAL))
+    write_exam_files(counts, tmp_path / "in" / "counts", "counts", pair)
+    nine = [site / str(number) for number in range(9)]
+    status, printed = run_petac(
+        "calibrate", *nine, tmp_path / "in", "--model", model, "--accept", "--data-dir", tmp_path
+    )
+    assert (status, (tmp_path / "calibrations").exists()) == (3, False)
+    for cause in ("this one has 9.", "this one has 1.", "does not say which scanner", "cannot be turned into Bq/mL"):
+        assert cause in printed
+
+
+def site_exams(shape_scales, known_scale=None):
+    units = (Unit.BQ_PER_ML if known_scale else Unit.PROPORTIONAL, Unit.BQ_PER_ML)
+    levels = [Level(shape_scale=scale, known_scale=known_scale, units=units) for scale in shape_scales]
+    return [SiteExam(str(number), str(number), level, 250 + number) for number, level in enumerate(levels)]
+
+
+def test_the_limits_leave_each_patient_out():
+    logs = np.random.default_rng(0).normal(0, 0.05, 10)
+    site = measure_site(Scanner(), site_exams(40 * np.exp(logs)))
+    # Leaving one of n out moves the mean away from it, by 1 / (n - 1) of its distance.
+    reach = 1.96 * logs.std(ddof=1) * 10 / 9
+    assert site.limits_percent == pytest.approx(100 * np.expm1([-reach, reach]))
+    assert site.scale == pytest.approx(40 * np.exp(logs.mean()))
+
+
+def test_calibrated_input_gets_no_factor_and_its_bias_counts():
+    spread = np.linspace(0.98, 1.02, 10)
+    assert measure_site(Scanner(), site_exams(spread, known_scale=1)).calibration("abc").scale is None
+    with pytest.raises(Refusal, match=r"-25\.\d to -21\.\d %"):
+        measure_site(Scanner(), site_exams(1.3 * spread, known_scale=1)).calibration("abc")
