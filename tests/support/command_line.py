@@ -22,3 +22,12 @@ def petac(*arguments):
     ):
         main()
     return CompletedProcess(argv, ended.value.code, out.getvalue(), err.getvalue())
+
+
+def run_petac(*arguments, typed=None):
+    """The exit status and all that was printed. With `typed`, standard input is a terminal with that text."""
+    keyboard = StringIO(typed or "")
+    keyboard.isatty = lambda: typed is not None
+    with patch.object(sys, "stdin", keyboard):
+        done = petac(*arguments)
+    return done.returncode, done.stdout + done.stderr
