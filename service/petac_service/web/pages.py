@@ -1,0 +1,38 @@
+"""The page's own files. They hold no data, so they need no token."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
+
+STATIC = Path(__file__).parent / "static"
+# Only our own files run, nothing is fetched from elsewhere, and no string can become markup.
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+NO_MARKUP_FROM_TEXT = "; require-trusted-types-for 'script'; trusted-types 'none'"
+# A browser asks again each time, so that after an upgrade it never mixes old files with new ones.
+HEADERS = {"Cache-Control": "no-cache", "Content-Security-Policy": POLICY, "Referrer-Policy": "no-referrer"}
+
+router = APIRouter()
+
+
+class Assets(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(HEADERS)
+        return response
+
+
+@router.get("/")
+def page() -> FileResponse:
+    headers = HEADERS | {"Content-Security-Policy": POLICY + NO_MARKUP_FROM_TEXT}
+    return FileResponse(STATIC / "index.html", headers=headers)
+
+
+@router.get("/docs")
+def api_reference() -> FileResponse:
+    return FileResponse(STATIC / "docs" / "index.html", headers=HEADERS)

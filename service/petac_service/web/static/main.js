@@ -1,0 +1,59 @@
+// Signing in, and showing the page that the address names.
+
+import { SIGNED_OUT, signedIn, signIn, signOut } from "./api.js";
+import { el, fill, notice } from "./dom.js";
+import { jobPage } from "./pages/job.js";
+import { modelsPage } from "./pages/models.js";
+import { reportPage } from "./pages/report.js";
+import { scansPage } from "./pages/scans.js";
+import { signInPage } from "./pages/sign-in.js";
+
+const PAGES = { jobs: jobPage, models: modelsPage, report: reportPage };
+const main = document.querySelector("main");
+const nav = document.querySelector("nav");
+let leaving = new AbortController();
+let admitted = false;
+
+/** A page fills the element that it is given, and stops its work when the signal says that it has been left. */
+async function show(page, argument) {
+  leaving.abort();
+  const { signal } = (leaving = new AbortController());
+  const root = el("div", { class: "page" });
+  nav.hidden = !admitted;
+  fill(main, root).focus({ preventScroll: true });
+  scrollTo(0, 0);
+  try {
+    await page(root, argument, signal);
+  } catch (error) {
+    if (!signal.aborted) root.append(notice("bad", error.message));
+  }
+}
+
+function askToSignIn(reason) {
+  admitted = false;
+  show(signInPage, { reason, done: () => ((admitted = true), route()) });
+}
+
+async function route() {
+  const code = location.hash.match(/^#code=(.+)/)?.[1];
+  if (code) {
+    history.replaceState(null, "", "#/"); // the code must not stay in the browser's history
+    admitted ||= await signIn(code).then(() => true, () => false);
+  }
+  if (!admitted) return askToSignIn(code && "That link has been used, or has expired.");
+  const [, name = "", argument = ""] = location.hash.split("/");
+  const current = name === "models" ? "#/models" : "#/";
+  for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === current ? "page" : null;
+  show(Object.hasOwn(PAGES, name) ? PAGES[name] : scansPage, argument);
+}
+
+// Reloading drops every image and upload that the page still holds.
+document.querySelector("#sign-out").onclick = () =>
+  signOut().then(() => location.reload(), (error) => main.prepend(notice("bad", error.message)));
+addEventListener(SIGNED_OUT, () => admitted && askToSignIn("Your session has ended."));
+addEventListener("hashchange", route);
+// A drop that misses its target would make the browser leave the page for the file.
+for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
+
+admitted = await signedIn();
+route();

@@ -1,0 +1,78 @@
+import { json, poll } from "../api.js";
+import { badge, bullets, el, facts, fill, notice, section, table } from "../dom.js";
+import { limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
+import { actions, deliveryBadge, hasResult, isBusy, jobName, status } from "../jobs/parts.js";
+import { viewer } from "../viewer/viewer.js";
+
+export async function jobPage(root, id, signal) {
+  const path = `/v1/jobs/${encodeURIComponent(id)}`;
+  const [head, trouble, remarks, images, details] = ["job-head", "stack", "stack", "stack", "columns"].map((name) => el("div", { class: name }));
+  const complain = (error) => fill(trouble, notice("bad", error.message));
+  let shown = "";
+
+  async function refresh() {
+    const job = await json(path, { signal });
+    fill(trouble);
+    if (shown === (shown = JSON.stringify(job))) return job;
+    fill(head,
+      el("div", {}, el("h1", {}, job.label), el("p", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)}`)),
+      status(job),
+      actions(job, refresh));
+    fill(remarks, warnings(job));
+    fill(details, checks(job), deliveries(job), record(job));
+    if (!hasResult(job)) fill(images);
+    else if (!images.hasChildNodes()) fill(images, viewer(job, signal));
+    return job;
+  }
+
+  await refresh();
+  fill(root, head, trouble, remarks, images, details);
+  poll(async () => (isBusy(await refresh()) ? 700 : 5000), complain, signal);
+}
+
+function warnings(job) {
+  const proportional = hasResult(job) && job.outputs.ac?.unit === "proportional";
+  return [
+    job.error && notice("warn", job.error.detail),
+    job.erased && notice("", "The images of this job have been erased."),
+    proportional && notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
+    job.overridden.map((text) => notice("warn", `Outside the model's card, and run all the same: ${text}`)),
+  ];
+}
+
+function checks(job) {
+  const rows = job.checks.map((check) => [
+    words(check.name),
+    number(check.value),
+    limits(check.low, check.high),
+    check.passed ? badge("good", "Passed") : badge("bad", "Failed"),
+  ]);
+  return [
+    rows.length > 0 && section("Checks", table(["Check", "Value", "Limits", "Result"], rows)),
+    job.notes.length > 0 && section("Notes", bullets(job.notes)),
+  ];
+}
+
+function deliveries(job) {
+  const rows = job.deliveries.map((delivery) => [
+    deliveryBadge(delivery),
+    delivery.outputs.map((name) => OUTPUT_NAMES[name]).join(", "),
+    [delivery.detail, delivery.next_attempt_at && ` Next try: ${moment(delivery.next_attempt_at)}.`],
+  ]);
+  return rows.length > 0 && section("Delivery", table(["Destination", "Series", "Remarks"], rows));
+}
+
+function record(job) {
+  const outputs = Object.entries(job.outputs).map(([name, { files, unit }]) => [
+    OUTPUT_NAMES[name],
+    `${files} slices, ${unit === "proportional" ? "proportional units" : unit}`,
+  ]);
+  return section("Record", facts([
+    ["Model", [el("a", { href: `#/models/${job.model}` }, job.model), ` (${job.model_sha256.slice(0, 12)})`]],
+    ...outputs,
+    ["Computed in", job.timings.total && `${number(job.timings.total)} s`],
+    ["Sent by", `${job.sender}, over ${job.via.toUpperCase()}`],
+    ["Study UID", job.study_uid],
+    ["Series UID", job.series_uid],
+  ]));
+}

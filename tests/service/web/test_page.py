@@ -1,0 +1,192 @@
+import io
+import re
+import zipfile
+
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from petac_imaging.volume import Unit
+from tests.support.browser import write_exam
+from tests.support.gateway import zipped
+from tests.support.processes import wait_until
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def choose(page, files, button="Choose files"):
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name=button).press("Enter")
+    chooser.value.set_files(files)
+
+
+def drop(page, path):
+    """A drop from the desktop, as the browser itself delivers it."""
+    box = page.get_by_role("group", name="Send scans").bounding_box()
+    event = {
+        "x": box["x"] + 20,
+        "y": box["y"] + 20,
+        "data": {"items": [], "files": [str(path)], "dragOperationsMask": 1},
+    }
+    session = page.context.new_cdp_session(page)
+    for step in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", event | {"type": step})
+
+
+def panel(page, title):
+    return page.locator("figure").filter(has=page.get_by_text(title, exact=True))
+
+
+def drawn(canvas):
+    """As (x, y): the yellow at the top of the colour scale, and the cursor's light blue."""
+    red, green, blue = np.moveaxis(np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")), -1, 0)
+    yellow, light_blue = (red > 150) & (green > 130) & (blue < 110), (red < 130) & (green > 120) & (blue > 140)
+    return np.argwhere(yellow)[:, ::-1], np.argwhere(light_blue)[:, ::-1]
+
+
+def fits_the_width(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_from_the_link_to_a_value_and_a_download(visitor, gateway, tmp_path):
+    page = visitor
+    write_exam(tmp_path / "exam", "whole way", ("nac", "ac", "ct"), attributes={"PatientID": MARKUP})
+    page.goto(gateway.link)
+    choose(page, tmp_path / "exam", "Choose a folder")
+    assert "code" not in page.url
+    expect(page.locator(".series .badge")).to_have_text(["Reference", "Accepted", "Reference"])
+    job = gateway.jobs()[0]["id"]
+    row = page.locator(".jobs li", has_text=job[:8])
+    expect(row).to_contain_text("Succeeded")
+    row.get_by_role("link", name="Phantom PET NAC").click()
+
+    readings = page.locator("figure output")
+    expect(readings).to_have_text(["1000 Bq/mL", "0 HU", "0.80 SUV (2000 Bq/mL)", "0 HU0.80 SUV (2000 Bq/mL)"])
+    expect(page.get_by_text(f"Patient ID {MARKUP}")).to_be_visible()
+    page.get_by_role("button", name="Go to the hottest voxel").click()
+    expect(page.get_by_text("Cursor at x 75, y \N{MINUS SIGN}35, z 80 mm")).to_be_visible()
+    expect(readings.nth(2)).to_have_text("7.20 SUV (18000 Bq/mL)")
+
+    page.get_by_label("Planes").select_option("axial")
+    canvas = panel(page, "Corrected PET").locator("canvas")
+    for _ in range(7):
+        canvas.press("ArrowRight")
+    expect(page.get_by_text("Cursor at x 145,")).to_be_visible()
+    expect(readings).to_have_text(["0 Bq/mL", re.compile(r"\d HU"), "0.00 SUV (0 Bq/mL)", re.compile("0.00")])
+
+    # Drawn as a radiologist expects: the patient's left on the right, the front at the top. A click there reads it.
+    lesion, cursor = drawn(canvas)
+    x, y = lesion.mean(axis=0)
+    assert np.bincount(cursor[:, 1]).argmax() == pytest.approx(y, abs=2)
+    box = canvas.bounding_box()
+    assert x > 0.6 * box["width"]
+    assert y < 0.48 * box["height"]
+    canvas.click(position={"x": x + 0.5, "y": y + 0.5})
+    expect(readings.first).to_have_text("9000 Bq/mL")
+
+    page.get_by_label("PET window").fill("2")
+    expect(panel(page, "Corrected PET").locator(".legend")).to_contain_text("22.4 SUV")
+    assert len(drawn(canvas)[0]) == 0
+
+    page.get_by_role("button", name="Compare PET").click()
+    expect(readings).to_have_text(["7.20 SUV (18000 Bq/mL)", "9.00 SUV (22500 Bq/mL)", "−1.80 SUV (−4500 Bq/mL)"])  # noqa: RUF001
+    page.get_by_role("button", name="Compare CT").click()
+    expect(readings).to_have_text(["0 HU", "40 HU", "\N{MINUS SIGN}40 HU"])
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert fits_the_width(page)
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    with zipfile.ZipFile(download.value.path()) as result:
+        slices = [pydicom.dcmread(result.open(name)) for name in result.namelist() if name.startswith("ac/")]
+    assert round(max(one.pixel_array.max() * one.RescaleSlope for one in slices)) == 18000
+
+    # The panels are used again for the next job, which is not calibrated and must not be called SUV.
+    other = gateway.upload(write_exam(tmp_path / "other", "uncalibrated", unit=Unit.PROPORTIONAL)["nac"]).json()["id"]
+    page.goto(f"/#/jobs/{other}")
+    expect(readings.nth(2)).to_have_text("2000 proportional units")
+    assert "SUV" not in page.get_by_role("region", name="Images").inner_text()
+
+
+def test_a_refusal_stands_beside_its_series_and_header_text_stays_text(page, tmp_path):
+    write_exam(tmp_path / "gap", "gap", attributes={"SeriesDescription": f"NAC {MARKUP}"})["nac"][5].unlink()
+    for number in range(250):  # more than a browser lists at once
+        (tmp_path / "gap" / "nac" / f"{number}.txt").write_text("notes")
+    page.set_viewport_size({"width": 360, "height": 700})
+    drop(page, tmp_path / "gap")
+    expect(page.locator(".series li", has_text=MARKUP)).to_contain_text("has 11 of 12 slices")
+    assert page.locator("main img").count() == 0
+    assert fits_the_width(page)
+
+    (tmp_path / "ac.zip").write_bytes(zipped(write_exam(tmp_path, "corrected", ("ac",))["ac"]))
+    drop(page, tmp_path / "ac.zip")
+    expect(page.locator(".series li", has_text="Refused")).to_contain_text("already corrected")
+
+    choose(page, tmp_path / "gap" / "nac" / "0.txt")
+    expect(page.get_by_role("alert")).to_contain_text("no DICOM image")
+
+
+def test_a_card_reads_as_a_page_and_can_be_overridden(page, tmp_path):
+    files = write_exam(tmp_path, "outside")["nac"]
+    page.get_by_role("combobox", name="Model").select_option("psma")
+    choose(page, files)
+    expect(page.locator(".series li")).to_contain_text('is for PSMA, but the tracer is "FDG"')
+    page.get_by_label("Override the card").check()
+    choose(page, files)
+    expect(page.locator(".jobs li").first).to_contain_text("Outside the card")
+
+    page.get_by_role("link", name="Models").click()
+    page.get_by_role("link", name="psma").click()
+    for text in ("For <b>PSMA</b>.", "PSMA simulated scans", "91.5 HU", "3 real scans", "40 people", "Not for metal"):
+        expect(page.get_by_role("main")).to_contain_text(text)
+
+
+def test_the_list_follows_a_job_that_is_cancelled_retried_held_and_deleted(page, gateway, tmp_path):
+    files = write_exam(tmp_path, "pushed")["nac"]
+    gateway.stow(files[:5]).raise_for_status()
+    job = gateway.jobs_for(files)[0]["id"]
+    row = page.locator(".jobs li", has_text=job[:8])
+    expect(row).to_contain_text("5 slices")
+    row.get_by_role("button", name="Cancel").press("Enter")
+    expect(row).to_contain_text("Cancelled")
+    row.get_by_role("button", name="Retry").click()
+    expect(row).to_contain_text("Receiving")
+    gateway.stow(files[5:]).raise_for_status()
+    expect(row).to_contain_text("pacs: held")
+
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    row.get_by_role("button", name="Delete").click()
+    assert not gateway.job(job)["erased"]
+    page.once("dialog", lambda dialog: dialog.accept())
+    row.get_by_role("button", name="Delete").click()
+    expect(row).to_contain_text("Erased")
+    wait_until(lambda: not (gateway.data_dir / "jobs" / job).exists(), "the images to go")
+
+
+def test_one_report_for_a_batch(page, tmp_path):
+    for exam in ("first", "second"):
+        write_exam(tmp_path / exam, exam, ("nac", "ac"))
+    drop(page, tmp_path)
+    page.get_by_role("link", name="Validation report of 2 scans").click()
+    uptake = page.frame_locator("iframe").get_by_role("row", name="Mean uptake in the body")
+    expect(uptake.first).to_contain_text("-20.0")  # 2 against 2.5
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the report").click()
+    assert "Mean uptake in the body" in download.value.path().read_text()
+
+
+def test_the_api_reference_loads_nothing_from_outside(page):
+    page.get_by_role("link", name="API").click()
+    page.get_by_text("List Jobs").click()
+    expect(page.get_by_text("Newest first").first).to_be_visible()
+
+
+def test_a_wrong_token_and_signing_out(page, gateway):
+    page.get_by_role("button", name="Sign out").click()
+    page.get_by_label("Token").fill("wröng")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("token is wrong")
+    assert page.request.get("/v1/jobs").status == 401
+    assert "401" in page.faults.pop()  # the browser's own line for a refused request
