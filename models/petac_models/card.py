@@ -58,6 +58,19 @@ class Card(CardPart):
         return ("sct", "ac") if any(channel.name == "sct" for channel in self.channels) else ("ac",)
 
     @model_validator(mode="after")
+    def _checks_exist(self) -> Self:
+        """A check under a misspelt name would never run."""
+        if self.checks:
+            # Imported here, since the checks are about a model's result, and a model needs its card.
+            from petac_models.checks.result import RESULT_RULES
+            from petac_models.checks.scan import SCAN_RULES
+
+            known = [rule.name for rule in (*SCAN_RULES, *RESULT_RULES)]
+            if unknown := sorted(set(self.checks) - set(known)):
+                raise ValueError(f"there is no check {unknown[0]}; the checks are {', '.join(known)}")
+        return self
+
+    @model_validator(mode="after")
     def _channels_give_a_corrected_pet(self) -> Self:
         names = [channel.name for channel in self.channels]
         extras = {channel.name for channel in self.channels if channel.kind == "extra"}

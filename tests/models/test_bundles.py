@@ -27,6 +27,7 @@ def petac_models(*arguments):
     [
         ({"format_version": 2}, "card format 2. Upgrade petac"),
         ({"name": "../up"}, "name: String should match"),
+        ({"checks": {"lung_liters": [1, 8]}}, "no check lung_liters; the checks are .*lung_litres"),
         ({"scpoe": {}}, "scpoe: Extra inputs"),
         ({"normalisation": {"kind": "relative", "clip": 5}}, "normalisation.relative.clip: Unexpected"),
         ({"normalisation": {"kind": "nyul", "standard": [1, 2]}}, "20 rising landmarks"),
