@@ -32,13 +32,13 @@ NOT_PEM = "give PEM files, with the certificate's own key and no passphrase"
 
 def serve(settings: Settings, say: Callable[[str], None]) -> None:
     """Run until SIGTERM or Ctrl-C. Every mistake in the settings is raised before anything is taken in."""
-    start_logging()
     check_models(settings)
     _check_certificates(settings)
     site = open_site(settings)
-    tempfile.tempdir = str(site.folders.incoming)  # images that libraries spill stay in the data folder
     app = create_app(site)
     listener = _listen(settings)
+    start_logging()
+    tempfile.tempdir = str(site.folders.incoming)  # images that libraries spill stay in the data folder
     dicom_port = _open_dicom_port(site) if settings.dicom.callers else None
     _start_background(site, app.state.announcer)
 

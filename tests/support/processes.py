@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,11 @@ PATIENCE_S = 240
 def program(name, *folders):
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"]))
     return found or pytest.skip(f"{name} is not installed")
+
+
+def dcmtk(name):
+    """Not pynetdicom's program of the same name, which lies beside the Python of a virtual environment."""
+    return program(name, Path(program("dcmdump")).parent)
 
 
 def free_port():
@@ -74,8 +80,8 @@ class Process:
         return self.log_path.read_bytes()[start:].decode(errors="replace")
 
     def stop(self):
-        if self.process:
-            self.process.send_signal(self.stop_signal)
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, self.stop_signal)
             try:
                 self.process.wait(60)
             finally:

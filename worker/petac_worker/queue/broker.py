@@ -1,5 +1,7 @@
 """The Celery application. A message only wakes a worker: it may be lost or doubled without harm."""
 
+import ssl
+
 from celery import Celery
 
 from petac_worker.queue.files import Transport
@@ -26,6 +28,10 @@ def celery_app(settings: Settings) -> Celery:
     if settings.broker_url:
         options = {"socket_connect_timeout": 3, "socket_timeout": 10, "socket_keepalive": True, "max_retries": 0}
         app.conf.update(broker_url=settings.broker_url, broker_transport_options=options)
+        if (
+            settings.broker_url.startswith("rediss:") and "ssl_" not in settings.broker_url
+        ):  # kombu's default is not to check the certificate
+            app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     else:
         folder = str(Folders(settings.data_dir).queue)
         app.conf.update(

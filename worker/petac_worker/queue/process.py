@@ -1,5 +1,6 @@
 """The worker process. Its supervisor writes the settings to its standard input, and closes that to stop it."""
 
+import json
 import os
 import signal
 import sys
@@ -20,7 +21,7 @@ from petac_worker.store.tables import Worker
 
 def main(name: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the supervisor decides
-    runner = Runner(open_site(Settings.model_validate_json(sys.stdin.readline())), name)
+    runner = Runner(open_site(Settings.model_validate(json.loads(sys.stdin.readline()))), name)
     Thread(target=_exit_with_supervisor, args=[runner], daemon=True).start()
     settings = runner.site.settings
     _sign_out(runner)

@@ -24,7 +24,7 @@ class _Variables(Settings, BaseSettings):
 
 
 def mistake(problem: str) -> Refusal:
-    return Refusal("bad_settings", f"Mistake in the settings. {problem.rstrip('.')}.")
+    return Refusal("bad_settings", f"Mistake in the settings. {_ended(problem)}")
 
 
 def load_settings(file: Path | None = None, **options: object) -> Settings:
@@ -38,7 +38,11 @@ def load_settings(file: Path | None = None, **options: object) -> Settings:
     except SettingsError as error:
         raise mistake(f"{error}: write that PETAC_ variable as JSON, or move it to the settings file") from None
     except ValidationError as error:
-        raise mistake(". ".join(map(_explain, error.errors()))) from None
+        raise mistake(" ".join(_ended(_explain(each)) for each in error.errors())) from None
+
+
+def _ended(sentence: str) -> str:
+    return sentence if sentence.endswith((".", "?")) else f"{sentence}."
 
 
 def _read(file: Path) -> dict[str, Any]:

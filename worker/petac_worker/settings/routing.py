@@ -22,7 +22,7 @@ AeTitle = Annotated[str, AfterValidator(_ae_title)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Served(Section):

@@ -1,9 +1,13 @@
 """Every setting of the gateway and the workers, with its default."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
 
 from petac_models.data_folder import default_data_dir
 from petac_worker.settings.routing import Destination, DicomPort, Port, Rule, Served
@@ -17,7 +21,7 @@ class Settings(Served):
     broker_url: str | None = Field(None, repr=False)
     database_url: str | None = Field(None, repr=False)
     model: str = "default"
-    device: str = "auto"
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
 
     retention_days: PositiveFloat = 7
     min_free_mb: NonNegativeFloat = 2048
@@ -34,8 +38,8 @@ class Settings(Served):
     give_up_hours: PositiveFloat = 72
 
     dicom: DicomPort = DicomPort()
-    destinations: dict[str, Destination] = {}
-    rules: list[Rule] = []
+    destinations: dict[str, Destination] = Field(default_factory=dict)
+    rules: list[Rule] = Field(default_factory=list)
 
     @field_validator("data_dir")
     @classmethod
@@ -52,19 +56,21 @@ class Settings(Served):
     @field_validator("broker_url")
     @classmethod
     def _redis(cls, url: str) -> str:
-        if not url.startswith(("redis://", "rediss://")):
-            raise ValueError("give a Redis URL such as redis://host:6379/0, or leave it unset on a single machine")
-        return url
+        with suppress(ValueError):
+            if (parts := urlsplit(url)).scheme in ("redis", "rediss") and parts.port != 0:
+                return url
+        raise ValueError("give a Redis URL such as redis://host:6379/0, or leave it unset on a single machine")
 
     @field_validator("database_url")
     @classmethod
     def _known_database(cls, url: str) -> str:
-        scheme, _, rest = url.partition("://")
-        if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
-            return f"postgresql+psycopg://{rest}"
-        if scheme != "sqlite" or rest in ("", "/", "/:memory:"):
-            raise ValueError("give postgresql://user:password@host/name, or leave it unset for SQLite")
-        return url
+        with suppress(ArgumentError, ValueError):
+            parts = make_url(url)
+            if parts.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+                return parts.set(drivername="postgresql+psycopg").render_as_string(hide_password=False)
+            if parts.drivername == "sqlite" and parts.database not in (None, "", ":memory:"):
+                return url
+        raise ValueError("give postgresql://user:password@host/name, or leave it unset for SQLite")
 
     @model_validator(mode="after")
     def _rules_and_destinations_agree(self) -> Self:

@@ -1,0 +1,51 @@
+"""The gateway's application and a worker in the test's own process, with the background work done step by step."""
+
+from functools import cache
+
+from fastapi.testclient import TestClient
+
+from petac_models.model import load_model
+from petac_service.app import create_app
+from petac_worker.delivery.courier import Courier
+from petac_worker.jobs.control import find_job
+from petac_worker.jobs.reconciler import Reconciler
+from petac_worker.queue.runner import Runner
+from petac_worker.settings.schema import Settings
+from petac_worker.site import open_site
+from tests.support.gateway import TOKEN, Calls
+
+_loaded = cache(load_model)
+
+
+class LocalSite(Calls):
+    def __init__(self, data_dir, model, **settings):
+        usual = {"data_dir": data_dir, "model": str(model), "token": TOKEN, "min_free_mb": 1}
+        given = {key: value for key, value in (usual | settings).items() if value is not None}
+        self.site = open_site(Settings.model_validate(given))
+        self.app = create_app(self.site)
+        self.client = TestClient(self.app, headers={"Authorization": f"Bearer {TOKEN}"})
+        self.runner = Runner(self.site, "worker")
+        self.runner.models[str(model)] = _loaded(str(model))
+        self.reconciler = Reconciler(self.site)
+
+    def work(self):
+        self.runner.run(None)
+
+    def deliver(self):
+        for name in self.site.settings.destinations:
+            Courier(self.site, name)()
+
+    def pass_time(self, job_id, seconds):
+        """Move a job's past further back, then reconcile."""
+        with self.site.db.write() as session:
+            job = find_job(session, job_id)
+            job.due_at -= seconds
+            job.finished_at = job.finished_at and job.finished_at - seconds
+            for delivery in job.deliveries:
+                delivery.due_at -= seconds
+                delivery.since -= seconds
+        self.reconciler.listening_since -= seconds
+        self.reconciler()
+
+    def close(self):
+        self.site.db.engine.dispose()
