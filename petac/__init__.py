@@ -37,11 +37,12 @@ def read_series(
     """
     from petac_imaging.dicom import Kind, Supplied, choose_one, find_series
     from petac_imaging.nifti import is_nifti
-    from petac_worker.pipeline.inputs import nifti_scan
+    from petac_worker.pipeline.inputs import nifti_scan, refuse_units
 
     supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
     if is_nifti(Path(path)):
         return nifti_scan(Path(path), units, supplied)
+    refuse_units(units)
     chosen = choose_one(find_series([Path(path)]), series, prefer=Kind.NAC).supplied_with(supplied)
     if problem := chosen.problem():
         raise problem

@@ -32,7 +32,7 @@ def as_text(description: Mapping[str, Any]) -> Iterator[str]:
 
 def _series(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
     problem = None if series.kind is Kind.OTHER else series.problem()
-    record = {
+    record: dict[str, Any] = {
         "label": series.label,
         "series_uid": series.uid,
         "study_uid": series.study_uid,

@@ -38,3 +38,7 @@ def check_extent(grid: Grid, subject: str) -> None:
             f"the limits of {MIN_SPACING_MM} mm a voxel, {MAX_WIDTH_MM:,} mm and {MAX_LENGTH_MM:,} mm. "
             "Export it again with its true voxel size.",
         )
+
+
+def too_many_files(limit: int = MAX_FILES) -> Refusal:
+    return Refusal("too_large", f"The input has more than the limit of {limit:,} files. Send fewer at a time.")

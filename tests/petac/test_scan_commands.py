@@ -90,9 +90,10 @@ def test_bad_series_do_not_stop_the_others(tmp_path, exam):
     (small_series(exam / "gap", exam="gap") / "0003.dcm").unlink()
     small_series(exam / "overflow", exam="overflow", RescaleSlope="1e38")
     (exam / "cut.zip").write_bytes(b"PK\3\4")
+    (exam / "cut.dcm").write_bytes((exam / "nac" / "0001.dcm").read_bytes()[:400])
     for _ in range(2):
         done = petac("run", "exam", "-o", "out")
-        assert done.returncode == 3 and len(done.stderr.splitlines()) == 3
+        assert done.returncode == 3 and len(done.stderr.splitlines()) == 4
         assert f"{read_one(exam / 'gap').uid}: Series 2" in done.stderr and "cut.zip" in done.stderr
         assert len(list(tmp_path.glob("out/*"))) == len(list(tmp_path.glob("out/*/report.json"))) == 2
     assert petac("run", "exam", "--series", read_one(exam / "second").uid, "-o", "one").returncode == 0

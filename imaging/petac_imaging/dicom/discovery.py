@@ -23,6 +23,11 @@ class Found:
     series: list[Series]
     skipped: list[Skipped]
 
+    def unexplained(self) -> list[Skipped]:
+        """What may have held a scan, less the damaged files that were judged with a series beside them."""
+        folders = {_folder(instance.file.name) for series in self.series for instance in series.instances}
+        return [one for one in self.skipped if one.refusal and not (_is_stray(one) and _folder(one.name) in folders)]
+
 
 def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_files: int = MAX_FILES) -> Found:
     """Read every header once. A bad file or series is kept with its fault, and never stops the others."""
@@ -36,7 +41,7 @@ def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_fi
         else:
             by_series.setdefault(read.series_uid, []).append(read)
         progress("finding series", done, len(listed))
-    strays = Counter(_folder(one.name) for one in skipped if one.refusal and one.refusal.code == "truncated_file")
+    strays = Counter(_folder(one.name) for one in skipped if _is_stray(one))
     series = []
     for instances in by_series.values():
         folders = {_folder(instance.file.name) for instance in instances} if strays else set()
@@ -108,6 +113,8 @@ def _no_dicom(skipped: Sequence[Skipped]) -> Refusal:
     cause = (
         f"None of the {len(skipped)} files is a DICOM image" if len(skipped) > 1 else "The input holds no DICOM image"
     )
+    if any(".nii" in PurePath(one.name.lower()).suffixes for one in skipped):
+        return Refusal("no_dicom", f"{cause}. NIfTI is read by `petac run` only, which needs the file's own path.")
     if any(one.name.lower().endswith(_ARCHIVE_SUFFIXES) for one in skipped):
         return Refusal("no_dicom", f"{cause}. Unpack any archive that is not a zip first.")
     return Refusal("no_dicom", f"{cause}. Send a PET series as DICOM files, or a zip of them.")
@@ -116,6 +123,10 @@ def _no_dicom(skipped: Sequence[Skipped]) -> Refusal:
 def _listed(series: Sequence[Series], at_most: int = 4) -> str:
     names = [f"{one.label} ({one.reason if one.kind is Kind.OTHER else one.kind})" for one in series[:at_most]]
     return ", ".join(names) + (f" and {len(series) - at_most} more" if len(series) > at_most else "")
+
+
+def _is_stray(skipped: Skipped) -> bool:
+    return skipped.refusal is not None and skipped.refusal.code == "truncated_file"
 
 
 def _folder(name: str) -> PurePath:

@@ -102,7 +102,7 @@ def _evidence_of_correction(header: Header, frame: Frame) -> dict[str, int]:
         none = _SAYS_NONE.fullmatch(method) or SAYS_NAC.search(method)
         evidence |= {"AttenuationCorrectionMethod is none": -9} if none else {"AttenuationCorrectionMethod is set": 4}
     if frame.units in ("BQML", "GML", "CM2ML") or frame.philips_suv or frame.philips_bq_per_ml:
-        evidence[f"Units are {frame.units}, calibrated"] = 2
+        evidence[f"Units are {frame.units}" + (" with a scale factor" if frame.units == "CNTS" else "")] = 2
     elif frame.units in ("PROPCNTS", "PROPCPS"):
         evidence[f"Units are {frame.units}"] = -3
     if SAYS_NAC.search(header.text("SeriesDescription")):

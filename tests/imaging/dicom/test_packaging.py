@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -112,6 +113,15 @@ def test_zips_in_a_zip_in_a_folder(nac, clean, tmp_path):
     zipped(nac, tmp_path / "inner" / "series.ZIP")
     zipped(tmp_path / "inner", tmp_path / "outer" / "study.zip")
     assert_reads_as(clean, tmp_path / "outer")
+
+
+def test_many_zips_without_extension_hold_no_files_open(nac, tmp_path):
+    (tmp_path / "export").mkdir()
+    for number in range(5):
+        zipped(nac, tmp_path / "export" / str(number))
+    before = len(list(Path("/dev/fd").iterdir()))
+    series = read_one(tmp_path / "export")
+    assert series.stack.duplicates == 16 and len(list(Path("/dev/fd").iterdir())) <= before
 
 
 def test_exact_duplicates_are_dropped_under_any_uid_or_syntax(nac, clean, tmp_path):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from petac_imaging import limits
 from petac_imaging.dicom import choose_nac, find_series
-from petac_imaging.dicom.files import walk
+from petac_imaging.dicom.files import zips
 from petac_imaging.refusal import Refusal
 from tests.support.repackaging import as_enhanced, transcode, zipped
 from tests.support.scans import edit_series, read_one, set_attributes, small_series
@@ -250,7 +250,7 @@ def test_too_many_files(nac, tmp_path, monkeypatch):
     for path in (nac, archive):
         with pytest.raises(Refusal, match="limit of 5 files"):
             find_series([path], max_files=5)
-    monkeypatch.setattr(walk, "MAX_FILES", 4)
+    monkeypatch.setattr(zips, "MAX_FILES", 4)
     assert_refused(archive, "too_large", "limit of 4 files")
 
 

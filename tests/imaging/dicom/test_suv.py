@@ -54,6 +54,7 @@ def assert_factor(series, expected):
         ({TIME: None}, factor()),
         ({DATE_TIME: None}, factor()),
         ({DATE_TIME: "20250101"}, factor()),
+        ({DATE_TIME: "20250101000000"}, factor()),
         ({DATE_TIME: "20241209100000"}, factor()),
         ({DATE_TIME: "20250102100000", TIME: None}, factor()),
         ({DATE_TIME: "20250101090000+0000"}, factor()),

@@ -174,6 +174,8 @@ def ohif_metadata(dataset):
         (["", "ISO 2022 IR 87"], b"Yamada^Tarou=\x1b$B;3ED\x1b(B^\x1b$BB@O:\x1b(B", "Yamada^Tarou=山田^太郎"),
         (["", "ISO 2022 IR 149"], b"Hong^Gildong=\x1b$)C\xfb\xf3^\x1b$)C\xd1\xce\xd4\xd7", "Hong^Gildong=洪^吉洞"),
         ("ISO_IR 144", b"\xbb\xee\xda\xe1", "Люкс"),
+        ("ISO_IR 192", b"M\xfcller", "Müller"),
+        (["ISO 2022 IR 13", "ISO 2022 IR 87"], b"\xd4\xcf^\xc0=\x1b$B;3ED\x1b(J^\x1b$B$^\x1b(J", "ﾔﾏ^ﾀ=山田^ま"),
         (None, b"M\xfcller", "Müller"),
         (None, b"M\xc3\xbcller ", "Müller"),
     ],

@@ -49,7 +49,12 @@ def report_of(
     facts, card = asdict(scan.facts), model.card
     scanner = facts.pop("scanner")
     del facts["suv_factor"]  # of an uncalibrated scan it only looks like one; the corrected PET has its own
-    source = {"label": scan.label, "shape": nac.grid.shape, "spacing_mm": nac.grid.spacing_mm, "unit": nac.unit}
+    source: dict[str, Any] = {
+        "label": scan.label,
+        "shape": nac.grid.shape,
+        "spacing_mm": nac.grid.spacing_mm,
+        "unit": nac.unit,
+    }
     if isinstance(scan, Series):
         source |= {"series_uid": scan.uid, "study_uid": scan.study_uid, "duplicates_dropped": scan.stack.duplicates}
     runtime = {"provider": model.provider, "precision": model.precision}

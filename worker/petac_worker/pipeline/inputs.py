@@ -28,10 +28,8 @@ def gather(
     paths = [one for one in inputs if isinstance(one, Path)]
     gathered = Inputs(scans=[one for one in inputs if not isinstance(one, Path)])
     nifti_paths = list(dict.fromkeys(filter(is_nifti, paths)))
-    if units and not nifti_paths:
-        raise Refusal(
-            "bad_option", "Units can be given for a NIfTI file only, since DICOM states its own. Leave them out."
-        )
+    if not nifti_paths:
+        refuse_units(units)
     gathered.scans += [nifti_scan(path, units, supplied) for path in nifti_paths]
     if (others := [path for path in paths if not is_nifti(path)]) or not gathered.scans:
         _add_dicom(gathered, others, series_uid, progress)
@@ -44,6 +42,11 @@ def gather(
             )
         gathered.scans = [one.supplied_with(supplied) if isinstance(one, Series) else one for one in gathered.scans]
     return gathered
+
+
+def refuse_units(units: str | None) -> None:
+    if units:
+        raise Refusal("bad_option", "Units can be given for a NIfTI file only: DICOM states its own. Leave them out.")
 
 
 def nifti_scan(path: Path, units: str | None, supplied: Supplied) -> NiftiScan:
@@ -72,7 +75,5 @@ def _add_dicom(gathered: Inputs, paths: Sequence[Path], series_uid: str | None, 
             if one not in chosen
         ]
         gathered.unreadable = [
-            Refusal(one.refusal.code, f"{one.name}: {one.refusal}")
-            for one in found.skipped
-            if one.refusal and one.refusal.code != "truncated_file"  # those are judged with the series beside them
+            Refusal(one.refusal.code, f"{one.name!r}: {one.refusal}") for one in found.unexplained() if one.refusal
         ]

@@ -61,9 +61,9 @@ class Header:
         value = self._bytes(key)
         if value.isascii() and b"\x1b" not in value:
             return value.decode().strip(" \0")
-        if any(self._character_set) and list(self._character_set) != ["ISO_IR 6"]:
+        if any(self._character_set) and list(self._character_set) not in (["ISO_IR 6"], ["ISO_IR 192"]):
             return decode_bytes(value, convert_encodings(list(self._character_set)), TEXT_VR_DELIMS).strip(" \0")
-        try:  # not declared, as happens after anonymisers; Latin-1 text is next to never valid UTF-8
+        try:  # anonymisers drop or overwrite the declaration; Latin-1 text is next to never valid UTF-8
             return value.decode().strip(" \0")
         except UnicodeDecodeError:
             return value.decode("latin-1").strip(" \0")

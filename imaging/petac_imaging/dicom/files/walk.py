@@ -1,9 +1,5 @@
 """Listing the files in folders and zips. A zip is read where it lies, so an entry's name is never used as a path."""
 
-import io
-import lzma
-import shutil
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,14 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from petac_imaging.limits import MAX_FILES, MAX_UNPACKED_BYTES, MAX_ZIP_DEPTH
+from petac_imaging.dicom.files.zips import open_inner_zip, open_zip
+from petac_imaging.limits import MAX_FILES, MAX_UNPACKED_BYTES, MAX_ZIP_DEPTH, too_many_files
 from petac_imaging.refusal import Refusal
 
-# What reading a damaged file or zip entry raises. NotImplementedError is zipfile's for an unknown compression.
-READ_ERRORS = (OSError, EOFError, BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError)
+# What reading a damaged file or zip entry raises. NotImplementedError is zipfile's for a feature it lacks.
+READ_ERRORS = (OSError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 _ZIP_START = b"PK\x03\x04"
-_ZIP_DIRECTORY_ENTRY = b"PK\x01\x02"
-_MAX_ZIP_DIRECTORY_BYTES = 512 * MAX_FILES
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,32 +49,13 @@ class _Budget:
         self.files += files
         self.unpacked_bytes += unpacked_bytes
         if self.files > self.max_files:
-            raise _too_many(self.max_files)
+            raise too_many_files(self.max_files)
         if self.unpacked_bytes > MAX_UNPACKED_BYTES:
             raise Refusal(
                 "too_large",
                 f"The zips unpack to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GiB. "
                 "Send fewer studies at a time.",
             )
-
-
-class _Archive(io.BufferedReader):
-    """zipfile reads a zip's directory in one piece and makes an object of each entry: count them first."""
-
-    listing = True
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if not self.listing:
-            return super().read(size)
-        if size is not None and size > _MAX_ZIP_DIRECTORY_BYTES:
-            raise _too_many(MAX_FILES)
-        data = super().read(size)
-        if data.count(_ZIP_DIRECTORY_ENTRY) > MAX_FILES:
-            raise _too_many(MAX_FILES)
-        return data
-
-    def __del__(self) -> None:
-        self.close()  # it lives as long as any File of it, so nobody else can close it
 
 
 def walk(inputs: Iterable[Path], max_files: int = MAX_FILES) -> Iterator[File | Skipped]:
@@ -114,7 +90,7 @@ def _expanded(file: File, budget: _Budget, depth: int) -> Iterator[File | Skippe
     name = PurePosixPath(file.name.replace("\\", "/"))
     if name.name.startswith("._") or "__MACOSX" in name.parts:
         yield Skipped(file.name, "macOS metadata")
-    elif name.suffix.lower() == ".zip":
+    elif name.suffix.lower() == ".zip" or (not name.suffix and not file.entry and _starts_as_zip(file)):
         yield from _zip_entries(file, budget, depth + 1)
     else:
         yield file
@@ -125,9 +101,12 @@ def _zip_entries(file: File, budget: _Budget, depth: int = 1) -> Iterator[File |
         yield _bad_zip(file, f"lies inside {MAX_ZIP_DEPTH} others, which is the limit. Unpack the outer ones")
         return
     try:
-        archive = _open_zip(file)
-    except (*READ_ERRORS, ValueError):
-        yield _bad_zip(file, "is cut short or damaged. Send it again")
+        archive = open_inner_zip(file.open()) if file.entry else open_zip(Path(file.name), file.size)
+    except (*READ_ERRORS, ValueError) as error:
+        cause = getattr(error, "strerror", None)
+        yield _bad_zip(
+            file, f"cannot be opened ({cause}). Unpack it first" if cause else "is cut short or damaged. Send it again"
+        )
         return
     entries = [entry for entry in archive.infolist() if entry.filename[-1:] not in "/\\"]
     budget.spend(len(entries), sum(entry.file_size for entry in entries))
@@ -143,20 +122,6 @@ def _zip_entries(file: File, budget: _Budget, depth: int = 1) -> Iterator[File |
             )
 
 
-def _open_zip(file: File) -> ZipFile:
-    raw: io.FileIO
-    if file.entry:  # seeking in a compressed entry starts it again from its beginning
-        raw = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        with file.open() as packed:
-            shutil.copyfileobj(packed, raw)
-    else:
-        raw = io.FileIO(file.name)
-    stream = _Archive(raw)
-    archive = ZipFile(stream)
-    stream.listing = False
-    return archive
-
-
 def _starts_as_zip(file: File) -> bool:
     with file.open() as stream:
         return stream.read(4) == _ZIP_START
@@ -164,7 +129,3 @@ def _starts_as_zip(file: File) -> bool:
 
 def _bad_zip(file: File, fault: str) -> Skipped:
     return Skipped(file.name, "unreadable zip", Refusal("bad_zip", f"A zip {fault}."))
-
-
-def _too_many(max_files: int) -> Refusal:
-    return Refusal("too_large", f"The input has more than the limit of {max_files:,} files. Send fewer at a time.")

@@ -64,6 +64,8 @@ def read_injection_time(
     stated = drug.date_time(_DATE_TIME)
     clock = time_of_day(supplied.injection_time) if supplied.injection_time else drug.time(_TIME)
     day = drug.date(_DATE_TIME)
+    if stated and clock and not clock_of(stated):
+        stated = None  # a date padded with zeros, not an injection at midnight
     # Without a date, a nuclide that lasts for days leaves the day of the injection open.
     same_day = _MAX_HALF_LIVES * half_life_s < 3 * DAY.total_seconds()
     candidates: list[tuple[str, datetime, str]] = []

@@ -67,7 +67,8 @@ def code(value: str, scheme: str, meaning: str) -> Dataset:
 
 def date_and_time(prefix: str, moment: datetime | None) -> Attributes:
     """Such as SeriesDate and SeriesTime."""
-    return {f"{prefix}Date": moment and f"{moment:%Y%m%d}", f"{prefix}Time": moment and time_text(moment)}
+    date, time = (f"{moment:%Y%m%d}", time_text(moment)) if moment else (None, None)
+    return {f"{prefix}Date": date, f"{prefix}Time": time}
 
 
 def time_text(moment: datetime) -> str:
