@@ -60,7 +60,7 @@ def _coverage(grid: Grid, other: Grid) -> float:
 
 
 def _ends_mm(grid: Grid) -> tuple[float, float]:
-    low, high = sorted(grid.position_mm([[-0.5] * 3, np.subtract(grid.shape, 0.5)])[:, 2].tolist())
+    low, high = sorted(grid.position_mm(np.array([(0, 0, 0), grid.shape]) - 0.5)[:, 2].tolist())
     return low, high
 
 

@@ -46,8 +46,8 @@ def studies(archive):
 def test_the_selection_on_the_real_index(archive, studies):
     chosen = archive.index[archive.index.SeriesInstanceUID.isin([uid for study in studies for uid in study.files])]
     makers = " ".join(chosen[chosen.Modality == "PT"].Manufacturer.dropna().unique()).upper()
-    assert 650 < len(studies) < 900
-    assert 450 < len({study.patient for study in studies}) < 650
+    assert 700 < len(studies) < 1500
+    assert 480 < len({study.patient for study in studies}) < 1000
     assert all(maker in makers for maker in ("GE MEDICAL", "SIEMENS", "PHILIPS"))
     assert set(chosen.license_short_name) == {"CC BY 3.0", "CC BY 4.0"}
     assert (chosen.groupby("StudyInstanceUID").Modality.nunique() == 2).all()

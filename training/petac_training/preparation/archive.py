@@ -13,7 +13,10 @@ from petac_training.preparation.writing import draw
 LEAST_SLICES = 20
 # petac's real test exam is of this patient, so no model may learn from them.
 HELD_OUT_PATIENT = "ACRIN-NSCLC-FDG-PET-042"
-_NO_VOLUME = re.compile(r"(?<![a-z])(mip|cor|coronal|sag|sagittal|gated?|dyn\w*|scout|topogram)(?![a-z])", re.I)
+# "CT Atten Cor" is no coronal reformat, but the CT for attenuation correction.
+_NO_VOLUME = re.compile(
+    r"(?<![a-z])(mip|(?<!atten )cor|coronal|sag|sagittal|gated?|dyn\w*|scout|topogram)(?![a-z])", re.I
+)
 
 
 @dataclass(frozen=True)

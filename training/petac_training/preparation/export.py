@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from petac_imaging.dicom import Found, Kind, Series, choose_nac, find_series
+from petac_imaging.dicom.discovery import require_series
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_models.validation.pairing import references_for, why_missing
@@ -22,8 +23,7 @@ def dicom_sources(
 ) -> list[Source]:
     """One for each NAC series, and one for each study without. With no `table`, neither CT nor contours are read."""
     found = find_series(inputs, progress, MOST_FILES)
-    if not found.series:
-        choose_nac(found)  # for its Refusal, which says what is there instead
+    require_series(found)
     for skipped in found.skipped:
         if skipped.refusal:
             tell(f"{skipped.name}\n  Passed over. {skipped.refusal.message}")
@@ -38,7 +38,7 @@ def dicom_sources(
 
 
 def read_exam(nac: Series, study: list[Series], table: LesionTable | None) -> PairedExam:
-    choose_nac(Found(study, []))
+    choose_nac(Found(study, []))  # refuses a study without one, saying what is there instead
     volume, facts = nac.volume(), nac.facts
     ac, ct = references_for(nac, study)
     wanted = {Kind.CORRECTED: ac} if table is None else {Kind.CORRECTED: ac, Kind.CT: ct}
@@ -46,9 +46,8 @@ def read_exam(nac: Series, study: list[Series], table: LesionTable | None) -> Pa
     if len(notes) == len(wanted):
         raise Refusal("no_reference", " ".join(notes))
     volumes = {kind: series.volume() for kind, series in wanted.items() if series}
-    reference = build_reference(
-        volume.grid, volumes.get(Kind.CORRECTED), volumes.get(Kind.CT), facts.suv_factor, ac and ac.facts.suv_factor
-    )
+    factors = facts.suv_factor, ac.facts.suv_factor if ac else None
+    reference = build_reference(volume.grid, volumes.get(Kind.CORRECTED), volumes.get(Kind.CT), *factors)
     notes.insert(0, f"With {' and '.join(series.label for series in wanted.values() if series)}.")
     if table is not None:
         reference = with_contours(reference, nac, study, table)

@@ -63,7 +63,7 @@ def store(paired: PairedExam, folder: Path, patient: str, split: Split) -> Exam:
         "lesions": reference.lesion_labels,
         "regions": label_volume(regions, reference.grid) if regions else None,
     }
-    arrays = {name: volume.array for name, volume in volumes.items() if volume}
+    arrays: dict[str, np.ndarray] = {name: volume.array for name, volume in volumes.items() if volume}
     arrays |= {name: array for name, array in labels.items() if array is not None}
     exam = Exam(
         folder=folder,

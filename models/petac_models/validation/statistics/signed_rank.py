@@ -16,7 +16,7 @@ def clustered_signed_rank_p(differences: ArrayLike, patients: Sequence[str]) -> 
     if len(sizes) < LEAST_PATIENTS:
         return None
     ranks = np.sign(d[d != 0]) * stats.rankdata(np.abs(d[d != 0]))
-    sums = np.bincount(patient, ranks)
+    sums = np.bincount(patient, ranks).astype(float)
     if np.ptp(sizes) > 0:  # a patient with many lesions counts for less than their number, as far as they are alike
         sums /= 1 + (sizes - 1) * _correlation(ranks, patient, sizes)
     spread = np.linalg.norm(sums)
