@@ -97,6 +97,12 @@ def test_without_decay_correction_each_slice_decays_to_its_own_time_even_past_mi
     assert_factor(read_one(tmp_path), [factor(60) / mean_decay, factor(70) / mean_decay])
 
 
+def test_bed_positions_that_share_one_acquisition_time_are_timed_by_their_reference_times(tmp_path):
+    series_with(tmp_path, DecayCorrection="NONE", ActualFrameDuration=1)
+    edit_series(tmp_path, lambda dataset, index: setattr(dataset, "FrameReferenceTime", [300_000, 0][index]))
+    assert_factor(read_one(tmp_path), [factor(65), factor(60)])
+
+
 BMI = 70 / 1.75**2
 
 

@@ -113,11 +113,16 @@ def test_outputs_of_the_real_nac(shared_data, tmp_path):
 
 
 @pytest.mark.parametrize("position", ["HFS", "FFP"])
-@pytest.mark.parametrize("name", ["ac", "sct"])
-def test_simpleitk_and_dcm2niix_read_what_we_wrote(tmp_path, position, name):
+@pytest.mark.parametrize(("name", "scale"), [("ac", 1), ("ac", 1e-8), ("sct", 1)])
+def test_simpleitk_and_dcm2niix_read_what_we_wrote(tmp_path, position, name, scale):
+    def bed_positions_with_empty_ends(dataset, index):
+        dataset.RescaleSlope = f"{[0.3, 1, 2][index % 3] * scale:g}"
+        dataset.AcquisitionTime = "110200" if index < 3 else "110000"
+        if index in (0, 5):
+            dataset.PixelData = bytes(240)
+
     reposition(small_series(tmp_path / "nac"), position)
-    edit_series(tmp_path / "nac", lambda dataset, index: setattr(dataset, "RescaleSlope", [0.3, 1, 2][index % 3]))
-    edit_series(tmp_path / "nac", lambda dataset, index: index % 5 or setattr(dataset, "PixelData", bytes(240)))
+    edit_series(tmp_path / "nac", bed_positions_with_empty_ends)
     write_both(read_one(tmp_path / "nac"), tmp_path)
     written = read_one(tmp_path / name).volume()
     image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / name)))

@@ -30,8 +30,14 @@ def declared_correction(header: Header) -> str:
 
 
 def acquisition_times(frames: Sequence[Frame]) -> list[datetime | None]:
-    """A scan may run past midnight under one date."""
+    """When each slice's acquisition began."""
     times = [frame.acquired for frame in frames]
+    offsets_s = [frame.reference_offset_s for frame in frames if frame.reference_offset_s is not None]
+    if (began := times[0]) and len(set(times)) == 1 and len(offsets_s) == len(frames):
+        # Older GE scanners give every bed position the time of the first.
+        first_s = min(offsets_s)
+        return [began + timedelta(seconds=offset_s - first_s) for offset_s in offsets_s]
+    # A scan may run past midnight under one date.
     latest = max(filter(None, times), default=datetime.min)
     return [time + DAY if time and DAY / 2 < latest - time < DAY else time for time in times]
 

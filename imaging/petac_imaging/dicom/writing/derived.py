@@ -19,7 +19,14 @@ from petac_imaging.dicom.suv.tracer import radiopharmaceutical
 from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, slices_on, square_grid
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
 from petac_imaging.dicom.writing.inherited import INHERITED_BY_PET, copied_codes, copy_text, inherit, scanner_item
-from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels, put_position_codes
+from petac_imaging.dicom.writing.pet import (
+    describe_pet,
+    frame_timing,
+    injection_item,
+    pet_pixels,
+    put_position_codes,
+    with_rising_reference_times,
+)
 from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.volume import Grid, Unit, Volume
@@ -103,10 +110,11 @@ def write_corrected_pet(
         AttenuationCorrectionMethod=f"petac model {derivation.model_name}",
         RadiopharmaceuticalInformationSequence=[_drug_item(source)],
     )
-    timings = (
+    timings = [
         frame_timing(time, frame.duration_s, start, injection.half_life_s, correction != "NONE")
         for time, frame in zip(times, source.frames, strict=True)
-    )
+    ]
+    timings = with_rising_reference_times(timings)
     parts = zip(pet_pixels(pet.array), _places(source, pet.grid), timings, strict=True)
     return _write(template, (pixels | place | timing for pixels, place, timing in parts), folder, pet.grid, progress)
 

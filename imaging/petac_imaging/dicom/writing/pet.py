@@ -14,6 +14,7 @@ from petac_imaging.dicom.writing.template import code, date_and_time, item, put,
 from petac_imaging.volume import Array, Unit, Volume
 
 _LARGEST = 2**15 - 1
+_DISTINCT_SLOPES = 1e-6  # dcm2niix takes slopes within 1.2e-7 of each other as equal, and applies the first to all
 _UNITS = {Unit.BQ_PER_ML: "BQML", Unit.SUV_BW: "GML", Unit.PROPORTIONAL: "PROPCNTS"}
 
 
@@ -63,10 +64,25 @@ def frame_timing(
     return timing
 
 
+def with_rising_reference_times(timings: list[Attributes]) -> list[Attributes]:
+    """dcm2niix of 2022 sorts slices by FrameReferenceTime, and fails where that falls along the normal.
+
+    Such a series gets its mean time throughout. Each slice keeps its own AcquisitionTime and DecayFactor.
+    """
+    times_ms = np.array([timing["FrameReferenceTime"] for timing in timings], dtype=float)
+    if (np.diff(times_ms) >= 0).all():
+        return timings
+    return [timing | {"FrameReferenceTime": float(times_ms.mean())} for timing in timings]
+
+
 def pet_pixels(array: Array) -> Iterator[Attributes]:
     """Each slice with a slope of its own, so that a hot bladder does not coarsen the rest."""
     peaks = np.maximum(array.max(axis=(1, 2)), -array.min(axis=(1, 2))).astype(float)
-    for index, (values, peak) in enumerate(zip(array, np.maximum(peaks, 1e-6 * (peaks.max() or 1)), strict=True)):
+    highest = peaks.max() or 1.0
+    peaks = np.maximum(peaks, 1e-6 * highest)
+    if np.ptp(peaks) / _LARGEST < _DISTINCT_SLOPES:
+        peaks[:] = highest
+    for index, (values, peak) in enumerate(zip(array, peaks, strict=True)):
         slope = float(decimal_text(peak / _LARGEST))  # the slope that a reader will see
         if slope.is_integer():  # ITK takes a whole slope in the first file to mean that the series holds integers
             slope = float(decimal_text(slope * 1.0001 + 0.01))
