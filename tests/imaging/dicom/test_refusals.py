@@ -184,7 +184,7 @@ def test_a_frame_that_crashes_the_codec_is_only_refused(tmp_path):
     nac = small_series(tmp_path, shape=(2, 40, 40))
     transcode(nac, "jpeg lossless")
     data = bytearray((nac / "0001.dcm").read_bytes())
-    data[data.index(b"\xff\xc3\0\x0b") + 4] = 99  # the precision, on which gdcm aborts
+    data[data.index(b"\xff\xc3\0\x0b") + 4] = 99  # the precision, on which gdcm crashes
     (nac / "0001.dcm").write_bytes(data)
     assert_refused(nac, "damaged_pixels", "7FE0,0010.*image 1")
 
