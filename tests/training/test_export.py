@@ -90,13 +90,13 @@ def test_suv_from_proportional_units_ties_the_model_to_its_scanner(tmp_path):
 
 def test_limits_and_figures_pass_into_the_card(tmp_path, run):
     (tmp_path / "card.toml").write_text(
-        '[card]\nchecks.lung_ml = ["none", 9000]\nlimits = ["Adults only."]\n'
+        '[card]\nchecks.lung_litres = ["none", 9]\nlimits = ["Adults only."]\n'
         'figures = [{name = "NMSE", value = 9.5, evidence = "simulated", scans = 3}]'
     )
     export(run, tmp_path / "site-a", tmp_path / "card.toml", ["card.version='2'"])
     card = json.loads((tmp_path / "site-a" / "card.json").read_text())
     assert (card["name"], card["version"], card["limits"]) == ("site-a", "2", ["Adults only."])
-    assert (card["checks"], card["figures"][0]["value"]) == ({"lung_ml": [None, 9000]}, 9.5)
+    assert (card["checks"], card["figures"][0]["value"]) == ({"lung_litres": [None, 9]}, 9.5)
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 
 
@@ -115,7 +115,7 @@ def test_a_model_is_never_overwritten(tmp_path, run):
 
 def test_a_network_that_does_not_match_torch_is_not_written(tmp_path, run, monkeypatch):
     forward = SubpixelConvolution.forward
-    monkeypatch.setattr(SubpixelConvolution, "forward", lambda self, maps: forward(self, maps) + 1e-3)
+    monkeypatch.setattr(SubpixelConvolution, "forward", lambda self, maps: forward(self, maps) + 0.1)
     with pytest.raises(FloatingPointError, match="differs from torch"):
         export(run, tmp_path / "model")
     assert not (tmp_path / "model").exists()

@@ -121,7 +121,7 @@ def test_dongs_losses_ignore_what_is_stored_outside_the_cts_view():
 def test_mas_loss_terms_and_nmse():
     torch.manual_seed(0)
     method = build_method(small_recipe("ma2024-suv", 1)).eval()
-    nn.init.normal_(method.judge.layers[-1][-1].weight, std=300)  # or every logit would be near 0
+    nn.init.normal_(method.judge.layers[-1][-1].weight, std=3)  # or every logit would be near 0
     nac, ac = noise((2, 1, 32, 32), low=0)
     judge, fake = on_arrays(method.judge), on_arrays(method.network)(nac)
     assert terms_of(method, input=nac, pet=ac, seen=np.ones_like(ac)) == pytest.approx(
@@ -129,7 +129,7 @@ def test_mas_loss_terms_and_nmse():
             "discriminator/fake": sce(judge(nac, fake), 0) / 2,
             "discriminator/real": sce(judge(nac, ac), 1) / 2,
             "generator/adversarial": sce(judge(nac, fake), 1),
-            "generator/l1": 100 * abs(fake - ac).mean(),
+            "generator/l1": 10_000 * abs(fake - ac).mean(),
         },
         rel=1e-5,
     )

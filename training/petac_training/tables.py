@@ -61,7 +61,7 @@ def _convert(hint: Any, value: Any, key: str, low: float) -> Any:
     return _plain(origin or hint, value, key, low)
 
 
-def _plain(kind: type, value: Any, key: str, low: float) -> Any:
+def _plain(kind: Any, value: Any, key: str, low: float) -> Any:
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) is not kind or (kind is float and not math.isfinite(value)):

@@ -33,7 +33,7 @@ class SubpixelConvolution(nn.Module):
         maps = maps.reshape(-1, self.maps, *(stride,) * rank, *sizes)
         maps = maps.permute(0, 1, *(axis for index in range(rank) for axis in (2 + rank + index, 2 + index)))
         maps = maps.reshape(-1, self.maps, *(size * stride for size in sizes))
-        return maps[(..., *(slice(self.crop, -self.crop),) * rank)] if self.crop else maps
+        return maps[:, :, *[slice(self.crop, -self.crop)] * rank] if self.crop else maps
 
 
 def _rewritable(layer: Transposed) -> bool:

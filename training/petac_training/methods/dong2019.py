@@ -18,7 +18,7 @@ TISSUE_HU = -400.0
 
 
 @dataclass(frozen=True)
-class Settings:
+class CycleGanSettings:
     width: int = at_least(1)  # maps of the first layer
     growth: int = at_least(1)  # the dense blocks' k
     dense_blocks: int = at_least(1)
@@ -32,12 +32,12 @@ class Settings:
 
 
 class Training(Method):
-    Settings = Settings
+    Settings = CycleGanSettings
     needs = ("sct",)
     channels = (HOUNSFIELD,)
     correction = "physics"
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: CycleGanSettings) -> None:
         super().__init__()
         self.settings = settings
         self.network = Generator(settings.width, settings.growth, settings.dense_blocks)

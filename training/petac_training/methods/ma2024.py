@@ -14,7 +14,7 @@ from petac_training.tables import at_least
 
 
 @dataclass(frozen=True)
-class Settings:
+class Pix2PixSettings:
     width: int = at_least(1)  # maps of the first layer
     levels: int = at_least(2)  # each halves the slice
     learning_rate: float = at_least(0)
@@ -23,11 +23,11 @@ class Settings:
 
 
 class Training(Method):
-    Settings = Settings
+    Settings = Pix2PixSettings
     needs = ("pet",)
     correction = "direct"
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: Pix2PixSettings) -> None:
         super().__init__()
         self.settings, self.channels = settings, (Suv(settings.clip_suv),)
         self.network = Generator(settings.width, settings.levels)

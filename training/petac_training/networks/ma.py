@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 DROPOUT_LEVELS = 3
+# Scaled by a clip of SUV 100, tissue lies near 0.01, where Pix2Pix's first weights and learning rate expect a contrast
+# near 1. So the networks work on values this much larger, or the signal would drown in batch normalisation's epsilon.
+GAIN = 100.0
 
 
 def _widths(width: int, levels: int) -> list[int]:
@@ -41,17 +44,17 @@ class Generator(nn.Module):
         for index, (coarse, fine) in enumerate(pairwise(reversed(widths))):
             dropout = [nn.Dropout(0.5)] if index < DROPOUT_LEVELS else []
             self.decode.append(_up(coarse * (2 if index else 1), fine, nn.BatchNorm2d(fine), *dropout))
-        self.last = _up(2 * width, 1, nn.Tanh(), bias=True)
+        self.last = _up(2 * width, 1, bias=True)
         self.apply(_initialise)
 
     def forward(self, slices: Tensor) -> Tensor:
-        maps, skips = slices, []
+        maps, skips = slices * GAIN, []
         for encode in self.encode:
             maps = encode(maps)
             skips.append(maps)
         for decode, skip in zip(self.decode, reversed(skips[:-1]), strict=True):
             maps = torch.cat([skip, decode(maps)], 1)
-        return self.last(maps)
+        return (self.last(maps).float() / GAIN).tanh()
 
 
 class PatchGAN(nn.Module):
@@ -66,4 +69,4 @@ class PatchGAN(nn.Module):
         self.apply(_initialise)
 
     def forward(self, nac: Tensor, corrected: Tensor) -> Tensor:
-        return self.layers(torch.cat([nac, corrected], 1))
+        return self.layers(torch.cat([nac, corrected], 1) * GAIN)

@@ -38,7 +38,8 @@ class Trainer:
         torch.manual_seed(int(seed.generate_state(1)[0]))
         for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * self.method.rate(fraction)
-        updates, losses = self.method.updates(self._placed(batch)), {}
+        updates = self.method.updates(self._placed(batch))
+        losses: dict[str, float] = {}
         while True:
             with self.team.autocast(self.schedule.mixed_precision):
                 update = next(updates, None)
