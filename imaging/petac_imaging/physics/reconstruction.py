@@ -12,19 +12,19 @@ def osem(
     iterations: int,
     *,
     survival: Array | None = None,
-    scatter: Array | None = None,
+    background: Array | None = None,
     field_radius_mm: float = np.inf,
 ) -> Array:
     """Image columns from a sinogram. Without `survival` (exp of minus the attenuation) it is the uncorrected image."""
     measured = projector.split(sinogram)
     floor = np.float32(1e-6 * sinogram.mean() + 1e-20)
-    background = projector.split(np.full((len(sinogram), 1, 1, 1), floor) if scatter is None else scatter + floor)
+    extra = projector.split(np.full((len(sinogram), 1, 1, 1), floor) if background is None else background + floor)
     factors = projector.split(np.ones((len(sinogram), 1, 1, 1), np.float32) if survival is None else survival)
     inverse_sensitivity = [1 / projector.back_project_subset(subset, part) for subset, part in enumerate(factors)]
     image = np.where(projector.radius_mm <= field_radius_mm, sinogram.mean(axis=(0, 1, 2)) / 10 + floor, 0)
     for _ in range(iterations):
         for subset, factor in enumerate(factors):
-            expected = projector.project_subset(subset, image) * factor + background[subset]
+            expected = projector.project_subset(subset, image) * factor + extra[subset]
             # The floor keeps a pixel that one subset saw no count in from staying at zero for ever.
             ratio = (measured[subset] + floor) * factor / expected
             image *= projector.back_project_subset(subset, ratio) * inverse_sensitivity[subset]

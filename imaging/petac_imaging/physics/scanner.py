@@ -19,6 +19,7 @@ class Protocol:
     tof_fwhm_mm: float | None = None
     resolution_mm: float = 6.0
     counts: float = 1e6  # true coincidences in a trunk slice at SUV 1
+    randoms_per_true: float = 0.0  # over the whole sinogram; both reconstructions model them
     scatter_fraction: float = 0.1  # in a trunk slice; thinner parts scatter less
     scatter_fwhm_mm: float = 140.0
     scatter_shading: float = 0.6  # 0: scatter follows the activity's projection; 1: the attenuated projection
@@ -45,11 +46,19 @@ def acquire(
     counts_per_unit = np.float32(protocol.counts * spacing_mm[2] / 10 / (_TRUNK_SUV_CM2 * angles))
     if sensitivity is not None:
         counts_per_unit = counts_per_unit * sensitivity
-    measured = (rng.poisson((trues + scatter) * counts_per_unit) / counts_per_unit).astype(np.float32)
+    randoms = np.full((len(trues), 1, 1, 1), protocol.randoms_per_true * trues.mean(), np.float32)
+    measured = (rng.poisson((trues + scatter + randoms) * counts_per_unit) / counts_per_unit).astype(np.float32)
 
     radius_mm = protocol.field_radius_mm
-    nac = osem(system, measured, protocol.iterations, field_radius_mm=radius_mm)
-    ac = osem(system, measured, protocol.iterations, survival=survival, scatter=scatter, field_radius_mm=radius_mm)
+    nac = osem(system, measured, protocol.iterations, background=randoms, field_radius_mm=radius_mm)
+    ac = osem(
+        system,
+        measured,
+        protocol.iterations,
+        survival=survival,
+        background=scatter + randoms,
+        field_radius_mm=radius_mm,
+    )
     return _filtered(system, nac, protocol, suv), _filtered(system, ac, protocol, suv)
 
 

@@ -21,14 +21,14 @@ VOXEL_CM = 0.5
 @dataclass(frozen=True)
 class Settings:
     width: int = 32
-    learning_rate: float = 1e-3
+    learning_rate: float = 8e-4
     weight_decay: float = 0.05
     attenuation: float = 1.0
     line_integrals: float = 0.3
     uptake: float = 0.5
     regional_uptake: float = 0.25
     decoy_share: float = 0.05  # of the steps show a corrected PET, which the network must recognise
-    recognition: float = 0.15
+    recognition: float = 0.3
 
 
 class Training(Method):

@@ -89,8 +89,7 @@ class DefaultNetwork(nn.Module):
     def forward(self, nac: Tensor) -> Tensor:
         # The patch's own level makes the answer independent of what else the scan covers, and of how much air.
         nac = nac.clamp(min=0)
-        space = (2, 3, 4)
-        level = (nac.mean(space, keepdim=True) / (nac.sqrt().mean(space, keepdim=True) + 1e-4)) ** 2 + 0.02
+        level = (_mean(nac) / (_mean(nac.sqrt()) + 1e-4)) ** 2 + 0.02
         relative = nac / level
         features = torch.cat([(relative + 0.05).log(), relative / (1 + relative / 6) - 0.5], dim=1)
         features = self.trunk(self.stem(features.contiguous(memory_format=torch.channels_last_3d)))
@@ -104,6 +103,11 @@ class DefaultNetwork(nn.Module):
         coarse = torch.cat([log_gain, offset, functional.softplus(errors - 2), 2 * logit - 3], dim=1)
         smooth = functional.interpolate(coarse, scale_factor=2.0, mode="trilinear")
         return torch.cat([_unfolded(raw[:, :8]), smooth], dim=1)
+
+
+def _mean(patches: Tensor) -> Tensor:
+    """Axis by axis: onnxruntime loses two digits when it adds up a whole patch at once."""
+    return patches.mean(4, keepdim=True).mean(3, keepdim=True).mean(2, keepdim=True)
 
 
 def _unfolded(voxels: Tensor) -> Tensor:

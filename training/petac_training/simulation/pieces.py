@@ -62,8 +62,8 @@ def patient_of(path: Path) -> str:
 def place(ct: Volume, patient: str) -> Piece:
     """Find the level and the stretch at which the CT's lungs, bones and width best match the standard adult's."""
     ct = resample(ct, ct.grid.upright().with_spacing((VOXEL_MM, VOXEL_MM, VOXEL_MM)))
-    if patient_mask(ct).any(axis=(1, 2)).mean() < 0.5:
-        raise Refusal("no_body", f"The CT of {patient} shows no body. Its values must be in HU.")
+    if ct.array.min() > -800 or patient_mask(ct).any(axis=(1, 2)).mean() < 0.5:
+        raise Refusal("no_body", f"The CT of {patient} shows no body in air. Its values must be in HU.")
     ct = without_table(ct)
     body = patient_mask(ct)
     profile = _profile(ct.array, body)

@@ -71,7 +71,7 @@ def add_lesions(
             continue
         site = "lung" if hu[centre] < -400 else "bone" if hu[centre] > 130 else "soft tissue"
         cold = np.clip(depth - rng.uniform(2, 9), 0, 1) * 0.85
-        suv[box] += share * (log_uniform(rng, 2.5, 35) * np.exp(0.2 * lumps) * (1 - cold) - suv[box])
+        suv[box] += share * (log_uniform(rng, 2.5, 45) * np.exp(0.2 * lumps) * (1 - cold) - suv[box])
         hu[box] += share * (np.maximum(hu[box], 30) - hu[box])
         records[len(records) + 1] = {"site": site, "diameter_mm": round(diameter_mm, 1)}
         labels[box][share > 0.5] = len(records)

@@ -14,25 +14,44 @@ def random_protocol(scanner_type: str, rng: np.random.Generator) -> Protocol:
     septa, timed = scanner_type == "2D", scanner_type == "time of flight"
     # Some vendors subtract scatter from the NAC too, which leaves about as little as septa do.
     little_scatter = septa or rng.random() < 0.15
+    # Older scanners subtract randoms beforehand. The others model them, which slows convergence and leaves a wide halo.
+    randoms = log_uniform(rng, 0.3, 4) if rng.random() < 0.75 else 0.0
+    subsets = [8, 12, 16] if timed else [16, 20, 20] if randoms > 0.6 else [8, 10, 16, 20]
+    counts = log_uniform(rng, 1.5e5, 1.5e6) if septa else log_uniform(rng, 1.5e5, 5e6)
     return Protocol(
         tof_fwhm_mm=float(rng.choice([32, 45, 58, 80, 95])) if timed else None,
-        resolution_mm=rng.uniform(2.0, 7.0),  # the voxels of 5 mm add their own blur
-        counts=log_uniform(rng, 1.2e5, 1.5e6) if septa else log_uniform(rng, 1.5e5, 5e6),
-        scatter_fraction=rng.uniform(0.02, 0.2) if little_scatter else rng.uniform(0.22, 0.45),
-        scatter_fwhm_mm=rng.uniform(70, 220),
+        resolution_mm=rng.uniform(1.0, 6.5),  # the voxels of 5 mm add their own blur
+        counts=counts * (1 + randoms / 3),
+        randoms_per_true=randoms,
+        scatter_fraction=rng.uniform(0.03, 0.22) if little_scatter else rng.uniform(0.22, 0.45),
+        scatter_fwhm_mm=rng.uniform(80, 280),
         scatter_shading=rng.uniform(0, 1),
         oblique_fwhm_mm=rng.uniform(0, 4) if septa else rng.uniform(3, 16),
-        iterations=int(rng.choice([2, 2, 3])),
-        subsets=int(rng.choice([8, 12] if timed else [8, 10, 16, 20])),
-        filter_mm=(rng.uniform(0, 6), rng.uniform(3, 9)),
+        iterations=int(rng.choice([3, 4] if randoms > 1.2 and not timed else [2, 2, 3])),
+        subsets=int(rng.choice(subsets)),
+        filter_mm=(rng.uniform(0, 6), rng.uniform(2, 8)),
         field_radius_mm=float(rng.choice([250, 288, 300, 320], p=[0.15, 0.2, 0.25, 0.4])),
     )
 
 
 def random_table(rng: np.random.Generator, head_rest: bool) -> Table:
     if head_rest:
-        return Table(rng.uniform(85, 115), rng.uniform(50, 95), 5, rng.uniform(4, 15), rng.uniform(2, 7))
-    return Table(rng.uniform(190, 250), rng.uniform(0, 55), rng.uniform(25, 70), rng.uniform(5, 35), rng.uniform(8, 17))
+        return Table(rng.uniform(85, 115), rng.uniform(50, 95), 5, rng.uniform(2, 12), rng.uniform(2, 7))
+
+    def sometimes(share: float, low: float, high: float) -> float:
+        return rng.uniform(low, high) if rng.random() < share else 0.0
+
+    return Table(
+        half_width_mm=rng.uniform(195, 255),
+        sag_mm=rng.uniform(5, 50),
+        depth_mm=rng.uniform(25, 70),
+        mattress_mm=rng.uniform(0, 22),
+        shells_water_mm=rng.uniform(6, 14),
+        foam_density=rng.uniform(0.03, 0.12),
+        flat_top_water_mm=sometimes(0.3, 3, 16),
+        insert_water_mm=sometimes(0.25, 4, 14),
+        blanket_water_mm=sometimes(0.5, 0.3, 2),
+    )
 
 
 def bed_sensitivity(slices: int, slice_mm: float, rng: np.random.Generator) -> Array:

@@ -1,0 +1,65 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from petac_imaging.resample import resample
+from petac_imaging.volume import AXIAL_LPS, Grid, Unit, Volume
+
+shapes = st.tuples(*[st.integers(1, 9)] * 3)
+spacings = st.tuples(*[st.floats(0.5, 6)] * 3)
+origins = st.tuples(*[st.floats(-500, 500)] * 3)
+signs = st.tuples(*[st.sampled_from([-1, 1])] * 3)
+orders = st.sampled_from(list(permutations(range(3))))
+
+
+def noise(grid, unit=Unit.PROPORTIONAL):
+    return Volume(np.random.default_rng(0).random(grid.shape, np.float32), grid, unit)
+
+
+def in_simpleitk(volume):
+    image = sitk.GetImageFromArray(volume.array)
+    image.SetOrigin(volume.grid.origin_mm)
+    image.SetSpacing(volume.grid.spacing_mm[::-1])
+    image.SetDirection(np.array(volume.grid.axes)[::-1].T.ravel())
+    return image
+
+
+@given(shapes, spacings, origins, orders, signs)
+def test_standing_upright_moves_no_voxel_in_the_patient(shape, spacing, origin, order, sign):
+    axes = tuple(tuple(np.multiply(AXIAL_LPS[axis], flip)) for axis, flip in zip(order, sign, strict=True))
+    volume = noise(Grid(shape, spacing, origin, axes))
+    upright = resample(volume, volume.grid.upright())
+    assert upright.grid.axes == AXIAL_LPS
+    assert np.array_equal(upright.array, sitk.GetArrayFromImage(sitk.DICOMOrient(in_simpleitk(volume), "LPS")))
+    assert np.array_equal(resample(upright, volume.grid).array, volume.array)
+
+
+@pytest.mark.parametrize("degrees", [0, 17])
+def test_interpolation_matches_simpleitk(degrees):
+    volume = noise(Grid((20, 22, 24), (3, 4, 4), (-10, 5, 100)))
+    axes = Rotation.from_euler("xz", [degrees, degrees], degrees=True).apply(np.array(AXIAL_LPS))
+    grid = Grid((9, 10, 11), (2, 2.5, 1.7), (20, 35, 115), tuple(map(tuple, axes)))
+    expected = sitk.Resample(in_simpleitk(volume), in_simpleitk(noise(grid)))
+    assert np.allclose(resample(volume, grid).array, sitk.GetArrayFromImage(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize("at", range(20, 25))
+def test_a_point_source_keeps_its_activity_on_a_coarser_grid(at):
+    array = np.zeros((45, 45, 45), np.float32)
+    array[at, at, at] = 1
+    fine = Volume(array, Grid(array.shape, (1, 1, 1)), Unit.BQ_PER_ML)
+    coarse = resample(fine, fine.grid.with_spacing((5, 5, 5)))
+    assert coarse.array.sum() * 125 == pytest.approx(1, rel=0.3)  # without the blur it is 0 or 125
+
+
+def test_outside_a_ct_is_air_and_labels_stay_whole():
+    grid = Grid((4, 4, 4), (2, 2, 2))
+    wider = grid.centred((9, 9, 9), (1.5, 1.5, 1.5))
+    assert resample(noise(grid, Unit.HU), wider).array[0].max() == -1000
+    labels = Volume(np.indices(grid.shape, np.float32)[2] * 10, grid, Unit.LABEL)
+    assert set(np.unique(resample(labels, wider).array)) == {0, 10, 20, 30}
