@@ -7,6 +7,7 @@ from itertools import islice, product
 import numpy as np
 
 from petac_imaging.progress import Progress, no_progress
+from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
 from petac_models.channels import Channel
 from petac_models.fusion import fuse
@@ -84,7 +85,7 @@ def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iter
             output = (output + network.run(np.ascontiguousarray(batch[..., ::-1]))[..., ::-1]) / 2
         # Decoding clips, which would turn an infinite value into a plausible one.
         if not np.isfinite(output).all():
-            raise FloatingPointError("The network gave values that are not finite.")
+            raise Refusal("implausible_result", "The network gave values that are not finite. Choose another model.")
         yield from output.reshape(len(some), -1, *tiling.patch)
 
 

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -91,10 +92,10 @@ def load_model(
     if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
         raise Refusal("unknown_device", f'There is no device "{device}". Choose auto, cpu, cuda or cuda:N.')
     bundle = find_bundle(name_or_folder, data_dir)
-    index = int(named[1] or 0)
+    index, cache_dir = int(named[1] or 0), (data_dir or default_data_dir()) / "cache"
     if device != "cpu" and index < gpu_count():
         try:
-            return _load(bundle, Cuda(index), exact)
+            return _load(bundle, Cuda(index), exact, cache_dir)
         except NoCuda as error:
             message = "There is a GPU, but onnxruntime cannot use it. Install petac with its `gpu` extra."
             if device != "auto":
@@ -102,12 +103,16 @@ def load_model(
             log.warning("%s Using the CPU.", message)
     elif device.startswith("cuda"):
         raise OSError(f"The NVIDIA driver reports no device {device}. Check nvidia-smi, or choose the device cpu.")
-    return _load(bundle, Cpu((data_dir or default_data_dir()) / "cache" / "openvino"), exact)
+    return _load(bundle, Cpu(cache_dir), exact, cache_dir)
 
 
-def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool) -> Model:
+def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool, cache_dir: Path) -> Model:
     weights = bundle.weights()
     for precision in ["f32"] if exact else runtime.precisions():
+        # Only a failure is remembered, to spare the next load a compilation: a stale note can cost nothing but speed.
+        too_coarse = cache_dir / f"{bundle.card.sha256}.fails-in-{precision}"
+        if precision != "f32" and too_coarse.is_file():
+            continue
         try:
             network = runtime.compile(weights, bundle.card.tiling.network_patch, precision)
         except NoCuda:
@@ -118,6 +123,8 @@ def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool) -> Model:
         failed = [deviation for deviation in self_test(bundle, network) if not deviation.passed]
         if not failed:
             return Model(bundle, network, runtime.provider, precision, skip_air=not exact)
+        with suppress(OSError):
+            too_coarse.touch()
     raise Refusal(
         "self_test_failed",
         f"Model {bundle.card.name} fails its self-test on {runtime.provider}: {'; '.join(map(str, failed))}. "

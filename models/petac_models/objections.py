@@ -1,6 +1,6 @@
 """Whether a scan lies within a model's card, judged by its header alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from petac_imaging.facts import ScanFacts
 from petac_imaging.refusal import Refusal
@@ -19,7 +19,7 @@ def objections(card: Card, unit: Unit, grid: Grid, facts: ScanFacts) -> list[Ref
 def unconfirmed(card: Card, facts: ScanFacts) -> list[str]:
     """A note for each of the card's limits that the header gives no way to check."""
     scope = card.scope
-    limits = {
+    limits: dict[str, tuple[object, Sequence[Entry | AgeRange]]] = {
         "tracer": (facts.tracer, scope.tracers),
         "nuclide": (facts.nuclide, scope.nuclides),
         "patient's age": (facts.age_years, scope.ages),

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_models.channels import Extra, Hounsfield, LogRatio, RelativeAttenuation
 from petac_models.fusion import fuse
@@ -151,5 +152,5 @@ def test_skipping_air_saves_work_only_where_it_keeps_the_answer(noise, function,
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_an_output_that_is_not_finite_is_not_clipped_into_a_plausible_one(value):
-    with pytest.raises(FloatingPointError):
+    with pytest.raises(Refusal, match="not finite"):
         infer(Network(lambda x: x + value), body_in_air(0), Tiling(NATIVE, (8, 8, 8)), Relative(), [Hounsfield()])

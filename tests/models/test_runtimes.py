@@ -33,7 +33,7 @@ def test_reduced_precision_is_used_only_where_it_keeps_the_answer(tmp_path):
     fastest = Cpu(tmp_path / "cache").precisions()[0]
     forgiving, touchy = convolution_bundle(tmp_path / "a", 0.01), convolution_bundle(tmp_path / "b", 3)
     assert load_model(forgiving.folder, "cpu").precision == fastest
-    assert load_model(touchy.folder, "cpu").precision == "f32"
+    assert [load_model(touchy.folder, "cpu").precision for _ in ("first", "remembered")] == ["f32", "f32"]
     exact = load_model(forgiving.folder, "cpu", exact=True)
     assert exact.precision == "f32"
     assert exact.self_test()[0].error < 1e-4
