@@ -190,3 +190,11 @@ def test_a_wrong_token_and_signing_out(page, gateway):
     expect(page.get_by_role("alert")).to_contain_text("token is wrong")
     assert page.request.get("/v1/jobs").status == 401
     assert "401" in page.faults.pop()  # the browser's own line for a refused request
+
+
+def test_without_webgl_the_preview_is_shown(page, gateway, tmp_path):
+    job = gateway.upload(write_exam(tmp_path, "no WebGL")["nac"]).json()["id"]
+    page.evaluate("HTMLCanvasElement.prototype.getContext = () => null, 0")
+    page.goto(f"/#/jobs/{job}")
+    expect(page.get_by_role("alert")).to_contain_text("WebGL 2 switched off")
+    expect(page.get_by_alt_text("A preview of the result")).not_to_have_js_property("naturalWidth", 0)

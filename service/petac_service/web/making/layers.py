@@ -76,7 +76,7 @@ def write_layers(sources: Sources) -> None:
 
 def _compared(exam: Exam, reference: Reference, listing: Listing) -> dict[str, Volume]:
     """The references, and ours less each of them. There is no difference where the reference saw nothing."""
-    volumes = {}
+    volumes: dict[str, Volume] = {}
     if exam.ac and reference.ac:
         level = measure_level(exam.ac, reference)
         listing.scale, listing.shape_only = level.known_scale or level.shape_scale, level.known_scale is None

@@ -29,17 +29,51 @@ export const badge = (kind, text) => el("span", { class: `badge ${kind}` }, text
 
 export const section = (title, ...children) => el("section", { class: "card" }, el("h2", {}, title), children);
 
-export const bullets = (items) => el("ul", {}, items.map((item) => el("li", {}, item)));
+export const bullets = (items) =>
+  el(
+    "ul",
+    {},
+    items.map((item) => el("li", {}, item)),
+  );
 
 /** `choices` maps each value to its text. */
 export const select = (choices, onchange) =>
-  el("select", { onchange }, Object.entries(choices).map(([value, text]) => el("option", { value }, text)));
+  el(
+    "select",
+    { onchange },
+    Object.entries(choices).map(([value, text]) => el("option", { value }, text)),
+  );
 
 /** Pairs of a term and its value; those without a value are left out. */
 export const facts = (pairs) =>
-  el("dl", {}, pairs.filter(([, value]) => value).map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
+  el(
+    "dl",
+    {},
+    pairs.filter(([, value]) => value).map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]),
+  );
 
 export const table = (titles, rows) =>
-  el("table", {},
-    el("thead", {}, el("tr", {}, titles.map((title) => el("th", { scope: "col" }, title)))),
-    el("tbody", {}, rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))))));
+  el(
+    "table",
+    {},
+    el(
+      "thead",
+      {},
+      el(
+        "tr",
+        {},
+        titles.map((title) => el("th", { scope: "col" }, title)),
+      ),
+    ),
+    el(
+      "tbody",
+      {},
+      rows.map((cells) =>
+        el(
+          "tr",
+          {},
+          cells.map((cell) => el("td", {}, cell)),
+        ),
+      ),
+    ),
+  );

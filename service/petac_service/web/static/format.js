@@ -10,7 +10,8 @@ export const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
 export const moment = (iso) => new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
-export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const words = (name) =>
+  name.charAt(0).toUpperCase() + name.slice(1).replace(/_hu$/, ", HU").replace(/_cm2$/, ", cm²").replaceAll("_", " ");
 
 export function limits(low, high) {
   if (low == null) return high == null ? "any" : `at most ${number(high)}`;

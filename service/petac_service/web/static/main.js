@@ -38,7 +38,10 @@ async function route() {
   const code = location.hash.match(/^#code=(.+)/)?.[1];
   if (code) {
     history.replaceState(null, "", "#/"); // the code must not stay in the browser's history
-    admitted ||= await signIn(code).then(() => true, () => false);
+    admitted ||= await signIn(code).then(
+      () => true,
+      () => false,
+    );
   }
   if (!admitted) return askToSignIn(code && "That link has been used, or has expired.");
   const [, name = "", argument = ""] = location.hash.split("/");
@@ -49,7 +52,10 @@ async function route() {
 
 // Reloading drops every image and upload that the page still holds.
 document.querySelector("#sign-out").onclick = () =>
-  signOut().then(() => location.reload(), (error) => main.prepend(notice("bad", error.message)));
+  signOut().then(
+    () => location.reload(),
+    (error) => main.prepend(notice("bad", error.message)),
+  );
 addEventListener(SIGNED_OUT, () => admitted && askToSignIn("Your session has ended."));
 addEventListener("hashchange", route);
 // A drop that misses its target would make the browser leave the page for the file.

@@ -13,7 +13,7 @@ async function filesIn(entry) {
   const reader = entry.createReader();
   const files = [];
   // A folder is listed a hundred entries at a time, and a series is longer than that.
-  for (let some; (some = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length; ) {
+  for (let some; (some = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length;) {
     files.push(await Promise.all(some.map(filesIn)));
   }
   return files.flat(2);

@@ -7,8 +7,15 @@ import { actions, deliveryBadge, isBusy, jobName, status } from "./parts.js";
 
 export const JOBS_CHANGED = "jobschanged";
 const PAGE_SIZE = 25;
-const FILTERS = { "": "All", running: "Running", queued: "Queued", receiving: "Receiving", succeeded: "Succeeded",
-  failed: "Failed", cancelled: "Cancelled" };
+const FILTERS = {
+  "": "All",
+  running: "Running",
+  queued: "Queued",
+  receiving: "Receiving",
+  succeeded: "Succeeded",
+  failed: "Failed",
+  cancelled: "Cancelled",
+};
 
 export function jobList(signal) {
   const [rows, message] = [el("ul", { class: "jobs" }), el("div")];
@@ -35,7 +42,7 @@ export function jobList(signal) {
   /** Only rows that changed are drawn again, and none is moved needlessly: that would lose a click or the focus. */
   function draw(jobs, comparable) {
     const ids = new Set(jobs.map((job) => job.id));
-    for (const [id, { row }] of drawn) if (!ids.has(id)) row.remove(), drawn.delete(id);
+    for (const [id, { row }] of drawn) if (!ids.has(id)) (row.remove(), drawn.delete(id));
     jobs.forEach((job, index) => {
       const entry = drawn.get(job.id) ?? { row: el("li") };
       const shows = JSON.stringify([job, comparable.includes(job.id)]);
@@ -54,7 +61,10 @@ export function jobList(signal) {
     const comparable = ids.length ? (await json(`/v1/comparisons?${jobQuery(ids)}`, { signal })).jobs : [];
     if (turn === latest) {
       draw(page.jobs, comparable);
-      fill(message, !ids.length && el("p", { class: "muted" }, filter.value ? "There are none." : "No scan has been sent yet."));
+      fill(
+        message,
+        !ids.length && el("p", { class: "muted" }, filter.value ? "There are none." : "No scan has been sent yet."),
+      );
       [next, older.hidden, newer.hidden] = [page.next, !page.next, !pages.length];
     }
     return page.jobs.some(isBusy) ? 700 : 3000;
@@ -62,31 +72,45 @@ export function jobList(signal) {
 
   addEventListener(JOBS_CHANGED, () => turnTo([]), { signal });
   poll(refresh, complain, signal);
-  return el("section", { class: "card" },
+  return el(
+    "section",
+    { class: "card" },
     el("div", { class: "job-head" }, el("h2", {}, "Jobs"), report, field("Show", filter)),
     message,
     rows,
-    el("div", { class: "actions" }, newer, older));
+    el("div", { class: "actions" }, newer, older),
+  );
 }
 
 function tickBox(job, checked, tick) {
   const onchange = (event) => tick(job, event.target.checked);
-  return el("label", { class: "tick" }, el("input", { type: "checkbox", checked, onchange, "data-key": "tick" }), "Compare");
+  return el(
+    "label",
+    { class: "tick" },
+    el("input", { type: "checkbox", checked, onchange, "data-key": "tick" }),
+    "Compare",
+  );
 }
 
 function cells(job, box) {
   const passed = job.checks.filter((check) => check.passed).length;
   const tone = passed === job.checks.length ? "good" : "bad";
   return [
-    el("div", {},
+    el(
+      "div",
+      {},
       el("a", { href: `#/jobs/${job.id}`, "data-key": "open" }, job.label),
-      el("div", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)} · ${job.sender}`)),
-    el("div", { class: "status" },
+      el("div", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)} · ${job.sender}`),
+    ),
+    el(
+      "div",
+      { class: "status" },
       status(job),
       job.checks.length > 0 && badge(tone, `${passed} of ${count(job.checks.length, "check")}`),
       job.overridden.length > 0 && badge("warn", "Outside the card"),
       job.deliveries.map(deliveryBadge),
-      box),
+      box,
+    ),
     job.error && !job.erased && el("p", { class: "reason" }, job.error.detail),
   ];
 }

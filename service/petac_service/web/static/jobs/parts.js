@@ -15,10 +15,13 @@ export const hasResult = (job) => job.status === "succeeded" && !job.erased;
 export function status(job) {
   const { done, total } = job.progress;
   const moving = job.status === "running" || job.status === "receiving";
-  return el("div", { class: "status" },
+  return el(
+    "div",
+    { class: "status" },
     job.erased ? badge("", "Erased") : badge(TONES[job.status] ?? "", words(job.status)),
     moving && el("progress", { max: total || null, value: total ? done : null, "aria-label": job.stage }),
-    moving && el("span", { class: "muted" }, job.status === "receiving" ? `${done} slices` : job.stage));
+    moving && el("span", { class: "muted" }, job.status === "receiving" ? `${done} slices` : job.stage),
+  );
 }
 
 export const deliveryBadge = (delivery) =>
@@ -31,18 +34,24 @@ export function actions(job, changed) {
   const action = (text, method, suffix, question) => {
     async function act() {
       if (question && !confirm(question)) return;
-      await request(path + suffix, { method }).then(changed).catch((error) => fill(refusal, notice("bad", error.message)));
+      await request(path + suffix, { method })
+        .then(changed)
+        .catch((error) => fill(refusal, notice("bad", error.message)));
     }
     return button(text, act, { "data-key": text, "aria-label": `${text} ${jobName(job)}` });
   };
   const undelivered = job.deliveries.some((delivery) => ["held", "failed", "cancelled"].includes(delivery.status));
   const mayRetry = job.status === "succeeded" ? undelivered : !isUnfinished(job);
   const download = { class: "button primary", href: `${path}/result`, download: true, "data-key": "Download" };
-  return el("div", { class: "actions" }, !job.erased && [
-    hasResult(job) && el("a", download, "Download"),
-    isBusy(job) && action("Cancel", "POST", "/cancel"),
-    mayRetry && action("Retry", "POST", "/retry"),
-    action("Delete", "DELETE", "", DELETION),
-    refusal,
-  ]);
+  return el(
+    "div",
+    { class: "actions" },
+    !job.erased && [
+      hasResult(job) && el("a", download, "Download"),
+      isBusy(job) && action("Cancel", "POST", "/cancel"),
+      mayRetry && action("Retry", "POST", "/retry"),
+      action("Delete", "DELETE", "", DELETION),
+      refusal,
+    ],
+  );
 }

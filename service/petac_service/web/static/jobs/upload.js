@@ -2,7 +2,7 @@
 
 import { upload } from "../api.js";
 import { badge, button, el, field, fill, notice, select } from "../dom.js";
-import { count, number } from "../format.js";
+import { count } from "../format.js";
 import { droppedFiles } from "./dropped.js";
 import { JOBS_CHANGED } from "./list.js";
 
@@ -16,8 +16,20 @@ export function uploader({ models, default: usual }) {
   async function send(finding) {
     zone.disabled = true;
     const stop = new AbortController();
-    const [bar, step] = [el("progress", { "aria-label": "Upload" }), el("span", { "aria-live": "off" }, "Reading the folder…")];
-    fill(outcome, el("div", { class: "sending" }, step, bar, button("Stop", () => stop.abort())));
+    const [bar, step] = [
+      el("progress", { "aria-label": "Upload" }),
+      el("span", { "aria-live": "off" }, "Reading the folder…"),
+    ];
+    fill(
+      outcome,
+      el(
+        "div",
+        { class: "sending" },
+        step,
+        bar,
+        button("Stop", () => stop.abort()),
+      ),
+    );
     const warn = (event) => event.preventDefault();
     addEventListener("beforeunload", warn);
     try {
@@ -25,10 +37,20 @@ export function uploader({ models, default: usual }) {
       stop.signal.throwIfAborted();
       const report = (sent, total) => {
         Object.assign(bar, { max: total, value: sent });
-        const sending = `Sending ${count(files.length, "file")}: ${number(sent / 1e6)} of ${number(total / 1e6)} MB`;
+        const sending = `Sending ${count(files.length, "file")}: ${(sent / 1e6).toFixed(1)} of ${(total / 1e6).toFixed(1)} MB`;
         fill(step, sent < total ? sending : "Looking for the scans…");
       };
-      fill(outcome, batchOutcome(await upload("/v1/batches", form(files, { model: model.value, override: override.checked }), report, stop.signal)));
+      fill(
+        outcome,
+        batchOutcome(
+          await upload(
+            "/v1/batches",
+            form(files, { model: model.value, override: override.checked }),
+            report,
+            stop.signal,
+          ),
+        ),
+      );
     } catch (error) {
       fill(outcome, stop.signal.aborted ? notice("", "The upload was stopped.") : notice("bad", error.message));
     }
@@ -43,15 +65,23 @@ export function uploader({ models, default: usual }) {
     zone.classList.remove("over");
     if (!zone.disabled) send(droppedFiles(event.dataTransfer));
   };
-  fill(zone,
+  fill(
+    zone,
     el("strong", {}, "Drop a folder, DICOM files or a zip here"),
-    el("p", { class: "muted" },
-      "petac finds the uncorrected (NAC) PET in each exam. Where the exam also holds the CT-corrected PET, it compares the two."),
-    el("div", { class: "actions" },
+    el(
+      "p",
+      { class: "muted" },
+      "petac finds the uncorrected (NAC) PET in each exam. Where the exam also holds the CT-corrected PET, it compares the two.",
+    ),
+    el(
+      "div",
+      { class: "actions" },
       chooser("Choose a folder", { webkitdirectory: true }, send),
       chooser("Choose files", { multiple: true }, send),
-      models.length > 1 && field("Model", model)),
-    el("label", { class: "tick muted" }, override, "Override the card: also run scans that the model is not for"));
+      models.length > 1 && field("Model", model),
+    ),
+    el("label", { class: "tick muted" }, override, "Override the card: also run scans that the model is not for"),
+  );
   return el("section", { class: "card" }, zone, outcome);
 }
 
@@ -78,7 +108,13 @@ function batchOutcome({ series, references, compared, refusal }) {
   const about = refusal && series.find((one) => one.detail === refusal || refusal.startsWith(one.label));
   const row = (one) => {
     const [mark, text] = verdict(one === about ? { code: "refused", detail: refusal } : one, references);
-    return el("li", {}, one.job_id ? el("a", { href: `#/jobs/${one.job_id}` }, one.label) : el("span", {}, one.label), mark, el("span", {}, text));
+    return el(
+      "li",
+      {},
+      one.job_id ? el("a", { href: `#/jobs/${one.job_id}` }, one.label) : el("span", {}, one.label),
+      mark,
+      el("span", {}, text),
+    );
   };
   return [
     refusal && notice("bad", about ? "Nothing here could be corrected." : refusal),
@@ -87,7 +123,11 @@ function batchOutcome({ series, references, compared, refusal }) {
       el("ul", { class: "series" }, exam.map(row)),
     ]),
     compared.length > 0 &&
-      el("a", { class: "button primary", href: `#/report/${compared.join(",")}` }, `Validation report of ${count(compared.length, "scan")}`),
+      el(
+        "a",
+        { class: "button primary", href: `#/report/${compared.join(",")}` },
+        `Validation report of ${count(compared.length, "scan")}`,
+      ),
   ];
 }
 

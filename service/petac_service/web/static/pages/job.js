@@ -6,7 +6,9 @@ import { viewer } from "../viewer/viewer.js";
 
 export async function jobPage(root, id, signal) {
   const path = `/v1/jobs/${encodeURIComponent(id)}`;
-  const [head, trouble, remarks, images, details] = ["job-head", "stack", "stack", "stack", "columns"].map((name) => el("div", { class: name }));
+  const [head, trouble, remarks, images, details] = ["job-head", "stack", "stack", "stack", "columns"].map((name) =>
+    el("div", { class: name }),
+  );
   const complain = (error) => fill(trouble, notice("bad", error.message));
   let shown = "";
 
@@ -14,10 +16,17 @@ export async function jobPage(root, id, signal) {
     const job = await json(path, { signal });
     fill(trouble);
     if (shown === (shown = JSON.stringify(job))) return job;
-    fill(head,
-      el("div", {}, el("h1", {}, job.label), el("p", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)}`)),
+    fill(
+      head,
+      el(
+        "div",
+        {},
+        el("h1", {}, job.label),
+        el("p", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)}`),
+      ),
       status(job),
-      actions(job, refresh));
+      actions(job, refresh),
+    );
     fill(remarks, warnings(job));
     fill(details, checks(job), deliveries(job), record(job));
     if (!hasResult(job)) fill(images);
@@ -33,9 +42,10 @@ export async function jobPage(root, id, signal) {
 function warnings(job) {
   const proportional = hasResult(job) && job.outputs.ac?.unit === "proportional";
   return [
-    job.error && notice("warn", job.error.detail),
+    job.error && notice(job.status === "failed" ? "bad" : "warn", job.error.detail),
     job.erased && notice("", "The images of this job have been erased."),
-    proportional && notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
+    proportional &&
+      notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
     job.overridden.map((text) => notice("warn", `Outside the model's card, and run all the same: ${text}`)),
   ];
 }
@@ -54,12 +64,20 @@ function checks(job) {
 }
 
 function deliveries(job) {
-  const rows = job.deliveries.map((delivery) => [
-    deliveryBadge(delivery),
-    delivery.outputs.map((name) => OUTPUT_NAMES[name]).join(", "),
-    [delivery.detail, delivery.next_attempt_at && ` Next try: ${moment(delivery.next_attempt_at)}.`],
-  ]);
-  return rows.length > 0 && section("Delivery", table(["Destination", "Series", "Remarks"], rows));
+  const entries = job.deliveries.map((delivery) =>
+    el(
+      "div",
+      {},
+      el("p", {}, deliveryBadge(delivery), ` ${delivery.outputs.map((name) => OUTPUT_NAMES[name]).join(", ")}`),
+      el(
+        "p",
+        { class: "muted" },
+        delivery.detail,
+        delivery.next_attempt_at && ` Next try: ${moment(delivery.next_attempt_at)}.`,
+      ),
+    ),
+  );
+  return entries.length > 0 && section("Delivery", entries);
 }
 
 function record(job) {
@@ -67,12 +85,15 @@ function record(job) {
     OUTPUT_NAMES[name],
     `${files} slices, ${unit === "proportional" ? "proportional units" : unit}`,
   ]);
-  return section("Record", facts([
-    ["Model", [el("a", { href: `#/models/${job.model}` }, job.model), ` (${job.model_sha256.slice(0, 12)})`]],
-    ...outputs,
-    ["Computed in", job.timings.total && `${number(job.timings.total)} s`],
-    ["Sent by", `${job.sender}, over ${job.via.toUpperCase()}`],
-    ["Study UID", job.study_uid],
-    ["Series UID", job.series_uid],
-  ]));
+  return section(
+    "Record",
+    facts([
+      ["Model", [el("a", { href: `#/models/${job.model}` }, job.model), ` (${job.model_sha256.slice(0, 12)})`]],
+      ...outputs,
+      ["Computed in", job.timings.total && `${number(job.timings.total)} s`],
+      ["Sent by", `${job.sender}, over ${job.via.toUpperCase()}`],
+      ["Study UID", job.study_uid],
+      ["Series UID", job.series_uid],
+    ]),
+  );
 }

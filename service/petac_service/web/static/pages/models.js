@@ -14,18 +14,36 @@ export async function modelsPage(root, name, signal) {
   const { models, default: usual } = await json("/v1/models", { signal });
   const card = models.find((model) => model.name === (name || usual));
   if (!card) throw new Error("That model is not installed.");
-  const link = (model) => el("a", { href: `#/models/${model.name}`, "aria-current": model === card && "page" }, model.name);
-  fill(root,
+  const link = (model) =>
+    el("a", { href: `#/models/${model.name}`, "aria-current": model === card && "page" }, model.name);
+  fill(
+    root,
     models.length > 1 && el("nav", { class: "tabs", "aria-label": "Models" }, models.map(link)),
-    el("div", {}, el("h1", {}, `Model ${card.name}, version ${card.version}`), el("p", { class: "prose" }, card.description)),
-    el("div", { class: "columns" },
+    el(
+      "div",
+      {},
+      el("h1", {}, `Model ${card.name}, version ${card.version}`),
+      el("p", { class: "prose" }, card.description),
+    ),
+    el(
+      "div",
+      { class: "columns" },
       section("What it is for", purpose(card)),
-      section("Its limits", card.limits.length ? bullets(card.limits) : el("p", {}, "The card states none."))),
+      section("Its limits", card.limits.length ? bullets(card.limits) : el("p", {}, "The card states none.")),
+    ),
     section("What was measured", figures(card)),
-    el("div", { class: "columns" },
-      section("What it was trained on", el("p", {}, card.trained_on || "The card does not say."), bullets(card.credits)),
-      checks(card)),
-    el("p", { class: "muted" }, `Hash ${card.sha256}`));
+    el(
+      "div",
+      { class: "columns" },
+      section(
+        "What it was trained on",
+        el("p", {}, card.trained_on || "The card does not say."),
+        bullets(card.credits),
+      ),
+      checks(card),
+    ),
+    el("p", { class: "muted" }, `Hash ${card.sha256}`),
+  );
 }
 
 const evidence = (kind, scans) => {
@@ -56,11 +74,20 @@ function purpose({ scope, ...card }) {
 
 function figures(card) {
   if (!card.figures.length) return el("p", {}, "The card gives no measurement.");
-  return table(["Figure", "Value", "Measured on"], card.figures.map((figure) => [
-    [figure.name, el("div", { class: "muted" }, figure.method)],
-    `${number(figure.value)}\u00a0${figure.unit}`,
-    evidence(figure.evidence, figure.scans),
-  ]));
+  return card.figures.map((figure) =>
+    el(
+      "div",
+      {},
+      el(
+        "p",
+        {},
+        `${figure.name}: `,
+        el("strong", {}, `${number(figure.value)}\u00a0${figure.unit} `),
+        evidence(figure.evidence, figure.scans),
+      ),
+      el("p", { class: "muted" }, figure.method),
+    ),
+  );
 }
 
 function checks(card) {

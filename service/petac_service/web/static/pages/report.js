@@ -8,7 +8,10 @@ import { isUnfinished } from "../jobs/parts.js";
 export async function reportPage(root, list, signal) {
   const ids = list.split(",").map(encodeURIComponent);
   const title = el("h1", {}, "Validation report");
-  const [bar, step] = [el("progress", { max: ids.length + 1, value: 0, "aria-label": "Report" }), el("p", { role: "status" })];
+  const [bar, step] = [
+    el("progress", { max: ids.length + 1, value: 0, "aria-label": "Report" }),
+    el("p", { role: "status" }),
+  ];
   const working = el("div", { class: "card" }, step, bar);
   fill(root, title, working);
 
@@ -27,8 +30,14 @@ export async function reportPage(root, list, signal) {
   } finally {
     working.remove();
   }
-  const download = el("a", { class: "button primary", href: path, download: "petac-validation.html" }, "Download the report");
-  fill(root,
+  const download = el(
+    "a",
+    { class: "button primary", href: path, download: "petac-validation.html" },
+    "Download the report",
+  );
+  fill(
+    root,
     el("div", { class: "job-head" }, el("div", {}, title), download),
-    el("iframe", { class: "report", src: path, title: "Validation report", sandbox: true }));
+    el("iframe", { class: "report", src: path, title: "Validation report", sandbox: true }),
+  );
 }

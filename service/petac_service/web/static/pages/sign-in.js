@@ -15,12 +15,17 @@ export function signInPage(root, { reason, done }) {
     }
   }
 
-  fill(root,
-    el("form", { class: "card sign-in", onsubmit: submit },
+  fill(
+    root,
+    el(
+      "form",
+      { class: "card sign-in", onsubmit: submit },
       el("h1", {}, "Sign in"),
       el("p", {}, "Open the link that petac printed when it started, or enter a token from whoever runs it."),
       message,
       field("Token", token),
-      el("button", { class: "primary" }, "Sign in")));
+      el("button", { class: "primary" }, "Sign in"),
+    ),
+  );
   token.focus();
 }

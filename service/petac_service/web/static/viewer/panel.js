@@ -5,7 +5,12 @@ import { el } from "../dom.js";
 
 const { DRAG_MODE, Niivue, NVImage, SHOW_RENDER, SLICE_TYPE } = globalThis.niivue;
 
-export const PLANES = { all: SLICE_TYPE.MULTIPLANAR, axial: SLICE_TYPE.AXIAL, coronal: SLICE_TYPE.CORONAL, sagittal: SLICE_TYPE.SAGITTAL };
+export const PLANES = {
+  all: SLICE_TYPE.MULTIPLANAR,
+  axial: SLICE_TYPE.AXIAL,
+  coronal: SLICE_TYPE.CORONAL,
+  sagittal: SLICE_TYPE.SAGITTAL,
+};
 
 const OPTIONS = {
   isRadiologicalConvention: true,
@@ -23,7 +28,13 @@ const OPTIONS = {
   loadingText: "",
   logLevel: "error",
 };
-const DIFFERENCE = { R: [90, 30, 0, 200, 255], G: [200, 90, 0, 60, 200], B: [255, 200, 0, 30, 90], A: [255, 255, 255, 255, 255], I: [0, 64, 128, 192, 255] };
+const DIFFERENCE = {
+  R: [90, 30, 0, 200, 255],
+  G: [200, 90, 0, 60, 200],
+  B: [255, 200, 0, 30, 90],
+  A: [255, 255, 255, 255, 255],
+  I: [0, 64, 128, 192, 255],
+};
 
 // A browser allows a page few WebGL contexts and each is slow to set up, so panels are made once and used again.
 const pool = [];
@@ -51,13 +62,20 @@ async function newPanel() {
 export function paint({ nv }, layers) {
   // Panels share an image's voxels, but each has its own way of showing them. The colormap setter would scan them all.
   nv.volumes = layers.map(({ image, colours, low, high, opacity }) =>
-    Object.assign(Object.create(image), { _colormap: colours, cal_min: low, cal_max: high, opacity }));
+    Object.assign(Object.create(image), { _colormap: colours, cal_min: low, cal_max: high, opacity }),
+  );
   [nv.back, ...nv.overlays] = nv.volumes;
   nv.updateGLVolume();
 }
 
 /** Panels outlive a page, and must not keep a patient's images. */
-export const clearFrom = (first) => pool.slice(first).forEach((made) => made.then((panel) => paint(panel, []), () => {}));
+export async function clearFrom(first) {
+  for (const { value: panel } of await Promise.allSettled(pool.slice(first))) {
+    if (!panel) continue;
+    panel.onkey = panel.nv.onLocationChange = () => {};
+    paint(panel, []);
+  }
+}
 
 export function aim({ nv }, voxel, plane) {
   nv.scene.crosshairPos = nv.vox2frac(voxel);

@@ -12,7 +12,8 @@ export function scaleUnit({ unit, suv_factor }, name) {
 export function reading(layer, name, value) {
   const [factor, unit] = scaleUnit(layer, name);
   const sign = name.startsWith("difference") && value > 0 ? "+" : "";
-  const text = unit === "HU" ? number(Math.round(value) + 0) : unit === "SUV" ? (value * factor).toFixed(2) : number(value);
+  const text =
+    unit === "HU" ? number(Math.round(value) + 0) : unit === "SUV" ? (value * factor).toFixed(2) : number(value);
   const main = `${sign}${text.replace("-", "−")} ${unit}`;
   return layer.suv_factor ? `${main} (${sign}${number(Math.round(value) + 0)} Bq/mL)` : main;
 }

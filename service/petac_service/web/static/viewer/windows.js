@@ -26,9 +26,11 @@ export function windows({ layers, scale }, changed) {
 
   function windowOf(name) {
     const half = Math.max(Number(width.value), 1) / 2;
-    if (name === "sct" || name === "reference_ct") return { colours: "gray", low: level.value - half, high: Number(level.value) + half };
+    if (name === "sct" || name === "reference_ct")
+      return { colours: "gray", low: level.value - half, high: Number(level.value) + half };
     if (name === "difference_ct") return difference(2 * half);
-    if (name === "nac") return { colours: "inferno", low: 0, high: layers.nac.level * TOP_IN_LEVELS.nac * 2 ** nac.value };
+    if (name === "nac")
+      return { colours: "inferno", low: 0, high: layers.nac.level * TOP_IN_LEVELS.nac * 2 ** nac.value };
     // Our PET and the reference share one window, so that equal colours mean equal uptake.
     const high = layers.ac.level * TOP_IN_LEVELS.ac * 2 ** pet.value * (name === "ac" ? 1 : scale);
     return name === "difference_ac" ? difference(high) : { colours: "inferno", low: 0, high };
@@ -37,7 +39,10 @@ export function windows({ layers, scale }, changed) {
   const controls = [
     [field("NAC window", nac), (shown) => shown.includes("nac")],
     [field("PET window", pet), (shown) => shown.includes("ac")],
-    ...[field("CT window", preset), field("Level, HU", level), field("Width, HU", width)].map((control) => [control, (shown) => shown.includes("sct")]),
+    ...[field("CT window", preset), field("Level, HU", level), field("Width, HU", width)].map((control) => [
+      control,
+      (shown) => shown.includes("sct"),
+    ]),
     [field("PET in the fusion", blend), (shown) => shown.includes("sct") && shown.includes("ac")],
   ];
   return {
