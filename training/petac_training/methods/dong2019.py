@@ -76,9 +76,12 @@ class Training(Method):
 
         terms = {"adversarial": weights.adversarial * judged(fake, as_real=True)}
         for name, images, weight in consistencies:
-            pairs = [(images[domain], real[domain], seen) for domain in real]
-            terms[f"{name}_absolute"] = weight * weights.absolute * sum(absolute_error(*pair) for pair in pairs)
-            terms[f"{name}_gradient"] = weight * weights.gradient * sum(gradient_magnitude_distance(*p) for p in pairs)
+            for kind, share, distance in (
+                ("absolute", weights.absolute, absolute_error),
+                ("gradient", weights.gradient, gradient_magnitude_distance),
+            ):
+                both = distance(images["ct"], real["ct"], seen) + distance(images["nac"], real["nac"], seen)
+                terms[f"{name}_{kind}"] = weight * share * both
         yield "generators", terms
         detached = {name: image.detach() for name, image in fake.items()}
         yield "discriminators", {"fake": judged(detached, as_real=False), "real": judged(real, as_real=True)}
