@@ -42,8 +42,8 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
         files = write_phantom_series(scan.nac, folder / "scan" / "nac", "nac", suv_factor=DEMO_SUV_FACTOR)
         with connect() as client:
             say(f"Sending {len(files)} slices to {client.base_url}/v1/jobs")
-            job = _answer(client.post("/v1/jobs", files=[("files", (file.name, file.read_bytes())) for file in files]))
-            job = _follow(client, job.json())
+            form = [("files", (file.name, file.read_bytes())) for file in files]
+            job = _follow(client, _answer(client.post("/v1/jobs", files=form)).json())
             zipfile.ZipFile(BytesIO(_answer(client.get(f"/v1/jobs/{job['id']}/result")).content)).extractall(folder)
     for name, title in (("sct", "Synthetic CT"), ("ac", "Corrected PET")):
         say(f"{title}: {folder / name} ({job['outputs'][name]['files']} slices, {job['outputs'][name]['unit']})")
@@ -53,12 +53,9 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
 
 def _make_room(folder: Path) -> None:
     mark = folder / MARK
-    if (
-        folder.exists()
-        and any(folder.iterdir())
-        and not (mark.exists() and mark.read_bytes()[:20] == ABOUT[:20].encode())
-    ):
-        raise Refusal("output_exists", f"{folder} holds files that are not the demo's. Name another folder with -o.")
+    is_ours = mark.exists() and mark.read_bytes().startswith(b"Made by `petac demo`")
+    if any(folder.glob("*")) and not is_ours:
+        raise Refusal("output_occupied", f"{folder} holds files that are not the demo's. Name another folder with -o.")
     for name in ("scan", "sct", "ac"):
         shutil.rmtree(folder / name, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)

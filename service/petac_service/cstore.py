@@ -9,12 +9,11 @@ from typing import Any
 
 from pydicom import Dataset
 from pynetdicom import AE, _config, evt
-from pynetdicom.sop_class import Verification
 from pynetdicom.transport import ThreadedAssociationServer
 
 from petac_imaging.dicom import TRANSFER_SYNTAXES
 from petac_service.problems import as_refusal
-from petac_service.uploads.body import require_size
+from petac_service.uploads.body import SILENCE_S, require_size
 from petac_service.uploads.pushed import OUT_OF_RESOURCES, Receipt, take_pushed
 from petac_worker.delivery.cstore import no_delay
 from petac_worker.jobs.admission import require_disk
@@ -23,7 +22,7 @@ from petac_worker.site import Site
 from petac_worker.store.audit import Actor
 from petac_worker.store.folders import MB
 
-SILENCE_S = 120
+VERIFICATION = "1.2.840.10008.1.1"
 UNKNOWN_CALLER, UNKNOWN_CALLED = 3, 7  # PS3.8 9.3.4
 
 
@@ -63,7 +62,7 @@ def start_dicom_port(site: Site, tls: ssl.SSLContext | None) -> int:
     _config.UNRESTRICTED_STORAGE_SERVICE = True  # whole studies come, with private kinds of object
     port = site.settings.dicom
     ae = AE(port.ae_title)
-    ae.add_supported_context(Verification)
+    ae.add_supported_context(VERIFICATION)
     ae.maximum_associations, ae.maximum_pdu_size, ae.network_timeout = 64, MB, SILENCE_S
     server = ae.make_server((site.settings.host, port.port), server_class=_Server)
     assert isinstance(server, _Server)

@@ -35,7 +35,9 @@ def xml_reply(dataset: Dataset, status: int) -> Response:
 def _add_attributes(parent: Element, dataset: Dataset) -> None:
     """Enough for a STOW-RS reply: sequences and single values."""
     for element in dataset:
-        node = SubElement(parent, "DicomAttribute", tag=f"{element.tag:08X}", vr=element.VR, keyword=element.keyword)
+        node = SubElement(
+            parent, "DicomAttribute", {"tag": f"{element.tag:08X}"}, vr=element.VR, keyword=element.keyword
+        )
         if element.VR == "SQ":
             for number, item in enumerate(element.value, 1):
                 _add_attributes(SubElement(node, "Item", number=str(number)), item)

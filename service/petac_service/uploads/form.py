@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from anyio import to_thread
 from fastapi import Request
 
 from petac_imaging.refusal import Refusal
 from petac_service.uploads.body import spool, stream_body
 from petac_service.uploads.multipart import Part, media_type, receive_parts
+from petac_worker.jobs.admission import require_place_in_queue
 from petac_worker.site import Site
 
 BARE_TYPES = ("application/zip", "application/x-zip-compressed", "application/dicom", "application/octet-stream")
@@ -29,6 +31,7 @@ async def received_form(request: Request, site: Site) -> AsyncIterator[Upload]:
     if kind not in ("multipart/form-data", *BARE_TYPES):
         remedy = "Send a form with the field `files`, or a zip as application/zip."
         raise Refusal("unsupported_media_type", f"This Content-Type is not taken here. {remedy}")
+    await to_thread.run_sync(_require_place, site)  # before the sender has spent minutes on the upload
     pairs = request.query_params.multi_items()
     async with spool(site) as folder:
         if kind in BARE_TYPES:
@@ -37,6 +40,11 @@ async def received_form(request: Request, site: Site) -> AsyncIterator[Upload]:
         else:
             pairs += _take_fields(await receive_parts(request, site, folder))
         yield Upload(folder, {name: ",".join(value for key, value in pairs if key == name) for name, _ in pairs})
+
+
+def _require_place(site: Site) -> None:
+    with site.db.read() as session:
+        require_place_in_queue(site, session)
 
 
 def _take_fields(parts: list[Part]) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from petac_imaging.refusal import Refusal
 from petac_service.uploads.body import stream_body
 from petac_worker.site import Site
 
-MAX_UPLOAD_FILES = 50_000  # the gateway holds the headers of all of them at once
+MAX_UPLOAD_FILES = 30_000  # the gateway holds all their headers at once, at 2.5 kB each
 
 
 @dataclass(frozen=True)

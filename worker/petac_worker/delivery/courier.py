@@ -32,9 +32,9 @@ class Courier:
             try:
                 self._settle(delivery, *self._attempt(delivery))
             except Exception as error:
-                known = isinstance(error, Refusal)
-                log("delivery failed", None if known else error, logging.WARNING, job=delivery.job_id, to=self.name)
-                self._settle(delivery, Shipping.PENDING, str(error) if known else describe(error))
+                detail, unforeseen = (str(error), None) if isinstance(error, Refusal) else (describe(error), error)
+                log("delivery failed", unforeseen, logging.WARNING, job=delivery.job_id, to=self.name, detail=detail)
+                self._settle(delivery, Shipping.PENDING, detail)
 
     def _claim(self) -> Delivery | None:
         due = select(Delivery).filter_by(status=Shipping.PENDING, destination=self.name)

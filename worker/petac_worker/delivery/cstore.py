@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
@@ -15,7 +16,8 @@ from petac_worker.settings.routing import Destination
 
 def no_delay(event: evt.Event) -> None:
     """Without this, each small message waits up to 40 ms for the acknowledgement of the one before."""
-    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection: Any = event.assoc.dul.socket
+    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str, files: Iterable[Path]) -> None:

@@ -56,6 +56,5 @@ def _all_stored(reply: httpx.Response) -> bool:
         return unlisted or (REFERENCED_SOP_SEQUENCE in reply.text and FAILED_SOP_SEQUENCE not in reply.text)
     answer = reply.json()
     answer = answer[0] if isinstance(answer, list) else answer
-    return bool(answer.get(REFERENCED_SOP_SEQUENCE, {}).get("Value")) and not answer.get(FAILED_SOP_SEQUENCE, {}).get(
-        "Value"
-    )
+    stored, failed = (answer.get(tag, {}).get("Value") for tag in (REFERENCED_SOP_SEQUENCE, FAILED_SOP_SEQUENCE))
+    return bool(stored and not failed)

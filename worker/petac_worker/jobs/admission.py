@@ -21,12 +21,16 @@ from petac_worker.store.folders import sync
 from petac_worker.store.tables import UNFINISHED, Delivery, Job, Shipping, Status
 
 DISK_FULL = Refusal("disk_full", "petac is short of disk space and takes no images for now. Send them again later.")
-QUEUE_FULL = Refusal("queue_full", "petac's queue is full. Send the series again later.")
 
 
 def require_disk(site: Site, needed_mb: float = 0) -> None:
     if site.low_on_disk(needed_mb):
         raise Refusal(*DISK_FULL.args)
+
+
+def require_place_in_queue(site: Site, session: Session) -> None:
+    if (session.scalar(select(func.count()).where(Job.status.in_(UNFINISHED))) or 0) >= site.settings.max_queue:
+        raise Refusal("queue_full", "petac's queue is full. Send the series again later.")
 
 
 def content_name(path: Path) -> str:
@@ -52,7 +56,7 @@ def submit(site: Site, actor: Actor, series: Series, files: Sequence[Path], plan
         job = next((job for job in earlier if job.content == content and stands(site, job)), None)
         if job is None:
             job = new_job(site, session, actor, "rest", series, plan)
-            move_in(site, job, named)
+            move_in(site, job.id, named)
             job.content = content
             job.received = job.expected = sum(len(instance.frames) for instance in series.instances)
             states.queue(job)
@@ -76,8 +80,7 @@ def stands(site: Site, job: Job) -> bool:
 
 
 def new_job(site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan) -> Job:
-    if (session.scalar(select(func.count()).where(Job.status.in_(UNFINISHED))) or 0) >= site.settings.max_queue:
-        raise Refusal(*QUEUE_FULL.args)
+    require_place_in_queue(site, session)
     now = time.time()
     job = Job(
         id=secrets.token_hex(8),
@@ -102,9 +105,9 @@ def new_job(site: Site, session: Session, actor: Actor, via: str, series: Series
     return job
 
 
-def move_in(site: Site, job: Job, named: dict[str, Path]) -> None:
+def move_in(site: Site, job_id: str, named: dict[str, Path]) -> None:
     """The files have been synced already, outside the transaction."""
-    folder = site.folders.input(job.id)
+    folder = site.folders.input(job_id)
     for name, path in named.items():
         path.rename(folder / name)
     sync([folder])

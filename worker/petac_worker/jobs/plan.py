@@ -49,7 +49,7 @@ def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, wish
         offer = ", ".join(card.outputs)
         raise Refusal("bad_option", f'Model {card.name} has no output "{min(lacking)}". Ask for some of: {offer}.')
     outputs = tuple(output for output in card.outputs if output in (wishes.outputs or rule.outputs))
-    sent = sorted(set(rule.send) & set(outputs))
+    sent: list[str] = sorted(set(rule.send) & set(outputs))
     return Plan(model, card, outputs, wishes.override, dict.fromkeys(rule.send_to, sent) if sent else {})
 
 

@@ -2,18 +2,18 @@
 
 import os
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
-from threading import Lock
 
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
-from petac_imaging.dicom import Instance, Series, read_instance
+from petac_imaging.dicom import Instance, Series
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
 from petac_imaging.refusal import Refusal
 from petac_worker.jobs import admission, states
 from petac_worker.jobs.control import find_job
+from petac_worker.jobs.headers import recall, remember
 from petac_worker.jobs.plan import Plan, Wishes, plan_for
 from petac_worker.site import Site
 from petac_worker.store import audit
@@ -22,46 +22,47 @@ from petac_worker.store.folders import remove, sync
 from petac_worker.store.tables import Job, Status
 
 INCOMPLETE = "incomplete_series"
-REMEMBERED_HEADERS = 4000
 RESENT = "resent"  # a folder of links to the instances that came a second time
 
-# By content name. With these at hand, the last slice does not wait for all the others to be parsed again.
-_headers: OrderedDict[str, Instance] = OrderedDict()
-_headers_lock = Lock()
+# All that most slices need of the table. Built once and run without the ORM, which would double the cost of a slice.
+_BEGUN = select(Job.id).filter_by(
+    status=Status.RECEIVING, **{column: bindparam(column) for column in ("series_uid", "plan", "sender", "via")}
+)
+_COUNT = update(Job).where(Job.id == bindparam("job_id"))
 
 
-def add_instances(site: Site, actor: Actor, via: str, arrived: Sequence[tuple[Path, Instance]]) -> Job:
+def add_instances(site: Site, actor: Actor, via: str, arrived: Sequence[tuple[Path, Instance]]) -> None:
     """Take instances of one NAC series from the spool. When this returns they are on the disk and in the table."""
     first = arrived[0][1]
     series = Series([first])
     by_tracer = any(rule.tracer for rule in site.settings.rules)  # else the header need not be parsed again
     tracer = tracer_of(radiopharmaceutical(series.header)) if by_tracer else None
     plan = plan_for(site.settings, actor.name, via, tracer, Wishes())
-    named = {_remember(admission.content_name(path), instance): path for path, instance in arrived}
+    named = {remember(admission.content_name(path), instance): path for path, instance in arrived}
     sync(named.values())
     with site.db.write() as session:
-        earlier = admission.earlier_jobs(session, series.uid, plan.digest)
-        job = next((job for job in earlier if job.status == Status.RECEIVING), None)
-        job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
-        if job.status == Status.RECEIVING:
-            admission.move_in(site, job, named)
-            job.received = len(_names(site.folders.input(job.id))) * len(first.frames)
-            job.expected, job.due_at = first.expected_slices, time.time()
-        admission.order_deliveries(job, plan.deliveries)
-        audit.record_once(session, actor, "sent", job.id, via)
-    if job.status == Status.RECEIVING and job.expected and job.received >= job.expected and not first.problem:
-        queue_if_whole(site, job)
-    return job
+        key = {"series_uid": series.uid, "plan": plan.digest, "sender": actor.name, "via": via}
+        job_id = session.connection().scalar(_BEGUN, key) or _place(site, session, actor, via, series, plan, named)
+        if job_id is None:
+            return
+        admission.move_in(site, job_id, named)
+        received, expected = len(_names(site.folders.input(job_id))) * len(first.frames), first.expected_slices
+        counts = {"job_id": job_id, "received": received, "expected": expected, "due_at": time.time()}
+        session.flush()
+        session.connection().execute(_COUNT, counts)
+    if expected and received >= expected and not first.problem:
+        queue_if_whole(site, job_id)
 
 
-def queue_if_whole(site: Site, job: Job) -> Refusal | None:
+def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
     """Queue a receiving job, or return what is wrong with its series so far."""
-    names = _names(site.folders.input(job.id))
-    if problem := Series([_header(site.folders.input(job.id) / name) for name in names]).problem():
+    folder = site.folders.input(job_id)
+    names = _names(folder)
+    if problem := Series([recall(folder / name) for name in names]).problem():
         return problem
     with site.db.write() as session:
-        job = find_job(session, job.id)
-        if job.status != Status.RECEIVING or _names(site.folders.input(job.id)) != names:
+        job = find_job(session, job_id)
+        if job.status != Status.RECEIVING or _names(folder) != names:
             return None  # whoever changed it looks again
         job.content = admission.content_digest(names)
         others = admission.earlier_jobs(session, job.series_uid, job.plan)
@@ -73,6 +74,18 @@ def queue_if_whole(site: Site, job: Job) -> Refusal | None:
             states.queue(job)
     site.job_queued.set()
     return None
+
+
+def _place(
+    site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, named: dict[str, Path]
+) -> str | None:
+    """The id of the receiving job that is to take these instances. None where a job has them already."""
+    earlier = admission.earlier_jobs(session, series.uid, plan.digest)
+    job = next((job for job in earlier if job.status == Status.RECEIVING), None)
+    job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
+    admission.order_deliveries(job, plan.deliveries)
+    audit.record_once(session, actor, "sent", job.id, via)
+    return job.id if job.status == Status.RECEIVING else None
 
 
 def _holder(site: Site, earlier: Sequence[Job], named: dict[str, Path]) -> Job | None:
@@ -125,15 +138,3 @@ def _recent(folder: Path, age_s: float) -> list[Path]:
 
 def _names(folder: Path) -> set[str]:
     return set(os.listdir(folder))  # noqa: PTH208 (once for each slice, so without Path objects)
-
-
-def _remember(name: str, instance: Instance) -> str:
-    with _headers_lock:
-        _headers[name] = instance
-        while len(_headers) > REMEMBERED_HEADERS:
-            _headers.popitem(last=False)
-    return name
-
-
-def _header(path: Path) -> Instance:
-    return _headers.get(path.name) or read_instance(path)

@@ -46,7 +46,7 @@ class Reconciler:
                     log("series could not be judged", error, job=job.id)
 
     def _judge(self, seen: Job, stalled: bool) -> None:
-        problem = receiving.queue_if_whole(self.site, seen)
+        problem = receiving.queue_if_whole(self.site, seen.id)
         if problem and (stalled or problem.code != receiving.INCOMPLETE):
             with self.site.db.write() as session:
                 job = session.get_one(Job, seen.number)

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from sqlalchemy import delete, select
 
@@ -31,29 +32,25 @@ def erase_expired(site: Site) -> None:
 
 
 def sweep(site: Site) -> None:
-    now = time.time()
-    folders = {folder.name: folder for folder in site.folders.jobs.iterdir()}
-    attempts = list(site.folders.jobs.glob("*/work-*"))
+    folders, attempts = list(site.folders.jobs.iterdir()), list(site.folders.jobs.glob("*/work-*"))
     # Listed first and looked up in a write transaction: whoever was making one of them has then committed or failed.
     with site.db.write() as session:
-        known = {
-            row.id: row for row in session.execute(select(Job.id, Job.erased, Job.lease).where(Job.id.in_(folders)))
-        }
-        session.execute(delete(Worker).where(Worker.alive_until < now))
-        session.execute(delete(Token).where(Token.expires_at < now))
-    for name, folder in folders.items():
-        # A folder that the table does not know is kept for the retention time: the table may be the wrong one.
-        with suppress(FileNotFoundError):
-            if (
-                known[name].erased
-                if name in known
-                else now - folder.stat().st_mtime > site.settings.retention_days * DAY_S
-            ):
-                remove(folder)
+        leases = dict(session.execute(select(Job.id, Job.lease).where(~Job.erased)).all())
+        strays = [folder for folder in folders if folder.name not in leases]
+        erased = {folder for folder in strays if session.scalar(select(Job.erased).filter_by(id=folder.name))}
+        session.execute(delete(Worker).where(Worker.alive_until < time.time()))
+        session.execute(delete(Token).where(Token.expires_at < time.time()))
+    for folder in strays:
+        # One that the table does not know is kept for the retention time, since it may be the wrong table.
+        _remove_if_older(folder, -1 if folder in erased else site.settings.retention_days * DAY_S)
     for attempt in attempts:
-        if (job := known.get(attempt.parent.name)) and str(job.lease) not in attempt.name:
+        if attempt != site.folders.work(attempt.parent.name, str(leases.get(attempt.parent.name))):
             remove(attempt)
     for spool in site.folders.incoming.iterdir():
-        with suppress(FileNotFoundError):
-            if now - spool.stat().st_mtime > site.settings.max_upload_s:
-                remove(spool)
+        _remove_if_older(spool, 2 * site.settings.max_upload_s)
+
+
+def _remove_if_older(path: Path, age_s: float) -> None:
+    with suppress(FileNotFoundError):
+        if time.time() - path.stat().st_mtime > age_s:
+            remove(path)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from petac_imaging.refusal import Refusal
 from petac_worker.settings.routing import Destination, DicomPort, Rule
@@ -22,6 +22,8 @@ SECTIONS: dict[object, Any] = {"dicom": DicomPort, "destinations": Destination, 
 class _Variables(Settings, BaseSettings):
     """Only tells pydantic-settings which PETAC_* variables there are."""
 
+    model_config = SettingsConfigDict(env_prefix="PETAC_", env_nested_delimiter="__", env_ignore_empty=True)
+
 
 def mistake(problem: str) -> Refusal:
     return Refusal("bad_settings", f"Mistake in the settings. {_ended(problem)}")
@@ -33,7 +35,7 @@ def load_settings(file: Path | None = None, **options: object) -> Settings:
         file = Path(os.environ["PETAC_CONFIG"])
     given = {key: value for key, value in options.items() if value is not None}
     try:
-        variables = EnvSettingsSource(_Variables, env_prefix="PETAC_", env_nested_delimiter="__", env_ignore_empty=True)
+        variables = EnvSettingsSource(_Variables)
         return Settings.model_validate(_merged(_read(file) if file else {}, variables() | given))
     except SettingsError as error:
         raise mistake(f"{error}: write that PETAC_ variable as JSON, or move it to the settings file") from None

@@ -37,14 +37,18 @@ class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
         Index("jobs_by_status", "status", "number"),
+        # With the status in each, SQLite never takes the index above, and all old jobs with it, for these.
+        Index("jobs_by_study", "study_uid", "status", "number"),
+        Index("jobs_by_series", "series_uid", "status", "number"),
+        Index("jobs_with_images", "erased", "status", "number"),
         Index("jobs_to_erase", "erased", "finished_at"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)  # the order of arrival
     id: Mapped[str] = mapped_column(unique=True)
     status: Mapped[str]
-    study_uid: Mapped[str] = mapped_column(index=True)
-    series_uid: Mapped[str] = mapped_column(index=True)
+    study_uid: Mapped[str]
+    series_uid: Mapped[str]
     label: Mapped[str]
     sender: Mapped[str]
     via: Mapped[str]

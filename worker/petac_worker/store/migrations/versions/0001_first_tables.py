@@ -54,8 +54,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
     )
-    op.create_index("ix_jobs_series_uid", "jobs", ["series_uid"])
-    op.create_index("ix_jobs_study_uid", "jobs", ["study_uid"])
+    op.create_index("jobs_by_series", "jobs", ["series_uid", "status", "number"])
+    op.create_index("jobs_by_study", "jobs", ["study_uid", "status", "number"])
+    op.create_index("jobs_with_images", "jobs", ["erased", "status", "number"])
     op.create_index("jobs_by_status", "jobs", ["status", "number"])
     op.create_index("jobs_to_erase", "jobs", ["erased", "finished_at"])
     op.create_table(
