@@ -1,0 +1,117 @@
+"""The examples in the pages about the service, and the files under docker/."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from petac_worker.settings.loading import load_settings
+from petac_worker.settings.routing import Destination, DicomPort, Rule
+from petac_worker.settings.schema import Settings
+from tests.support.gateway import TOKEN, Gateway, plain_environment, zipped
+from tests.support.namespace import Namespace
+from tests.support.orthanc import HTTP_PORT, Orthanc
+from tests.support.processes import dcmtk, program, wait_until
+from tests.support.tiny_scans import tiny_scan
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["api", "deployment", "pacs", "settings"]
+
+
+def blocks(language, *pages):
+    texts = ((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+    return [block for text in texts for block in re.findall(rf"```{language}\n(.*?)```", text, re.S)]
+
+
+@pytest.fixture
+def run_example(embedded, tmp_path):
+    (tmp_path / "scan.zip").write_bytes(zipped(tiny_scan(tmp_path / "scan")))
+    program("curl")
+    environment = plain_environment(
+        PATH=os.pathsep.join(
+            [str(Path(dcmtk("storescu")).parent), str(Path(sys.executable).parent), os.environ["PATH"]]
+        ),
+        PETAC_CONFIG=str(embedded.config),
+        PETAC_URL=embedded.url,
+        PETAC_TOKEN=TOKEN,
+        PETAC_ADDRESS="127.0.0.1",
+        DICOM_PORT=str(embedded.settings["dicom"]["port"]),
+    )
+
+    def run(*command):
+        ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
+        return ended.stdout
+
+    return run
+
+
+def test_the_api_examples(run_example, tmp_path):
+    upload, tokens = (run_example("bash", "-ec", block) for block in blocks("sh", "api"))
+    assert json.loads(upload)["status"] == "succeeded"
+    assert "ac/0006.dcm" in zipfile.ZipFile(tmp_path / "result.zip").namelist()
+    assert re.match(r'{"jobs":.*pacs\t', tokens)
+    assert [run_example(sys.executable, "-c", block) for block in blocks("python", "api")] == ["6 BQML\n"]
+
+
+def test_the_dcmtk_example(run_example, embedded, tmp_path):
+    [block] = blocks("sh", "pacs")
+    run_example("bash", "-ec", block)
+    assert [job["sender"] for job in embedded.jobs_for(list((tmp_path / "scan").iterdir()))] == ["SCANNER"]
+
+
+def test_the_monitoring_example_and_the_containers_health_checks(run_example, embedded):
+    embedded.wait_ready()
+    [block] = blocks("sh", "deployment")
+    assert "petac_workers 1.0" in run_example("bash", "-ec", block)
+    for role in ("gateway", "worker"):
+        run_example(sys.executable, ROOT / "docker" / "health.py", role)
+
+
+def test_every_settings_example_is_valid(tmp_path):
+    for name in ("petac.pem", "petac.key", "hospital.pem"):
+        (tmp_path / name).touch()
+    examples = [*blocks("toml", *PAGES), *(path.read_text() for path in ROOT.glob("docker/**/*.toml"))]
+    for text in examples:
+        (tmp_path / "petac.toml").write_text(text)
+        assert load_settings(tmp_path / "petac.toml").model_fields_set >= tomllib.loads(text).keys()
+    containers = (ROOT / "docker-compose.yml").read_text() + (ROOT / "docker" / "Dockerfile").read_text()
+    assert {name.lower() for name in re.findall(r"PETAC_(\w+)", containers)} <= {"config", *Settings.model_fields}
+    assert len(examples) >= 6
+
+
+def test_the_settings_page_has_every_key_with_its_default():
+    general, limits, *sections = (ROOT / "docs" / "settings.md").read_text().split("\n## ")[1:6]
+    for model, text in zip((Settings, DicomPort, Destination, Rule), (general + limits, *sections), strict=True):
+        rows = re.findall(r"^\| (`.*?`) \| (?:`(.*?)` )?\|", text, re.M)
+        listed = {key: json.loads(default or "null") for keys, default in rows for key in re.findall(r"\w+", keys)}
+        fields = {
+            key: field for key, field in model.model_fields.items() if key not in ("dicom", "destinations", "rules")
+        }
+        assert listed == {key: None if key in ("data_dir", "callers") else one.default for key, one in fields.items()}
+
+
+def test_the_demo_profile_as_plain_processes(tmp_path, tiny_model, scan):
+    def on_loopback(name):
+        text = (ROOT / "docker" / "demo" / name).read_text().replace("/etc/orthanc", str(ROOT / "docker" / "demo"))
+        return re.sub(r'(host = |"PETAC", |ORTHANC = )".*?"', r'\1"127.0.0.1"', text)
+
+    settings = tomllib.loads(on_loopback("petac.toml")) | {"port": 8000, "model": tiny_model}
+    with (
+        Namespace(tmp_path, [8000, HTTP_PORT]) as namespace,
+        Gateway(tmp_path, prefix=namespace.prefix, http=namespace.http(8000), **settings),
+        Orthanc(tmp_path / "orthanc", namespace, **json.loads(on_loopback("orthanc.json"))) as orthanc,
+    ):
+        orthanc.post("/instances", content=zipped(scan))
+        wait_until(lambda: orthanc.get("/statistics")["CountInstances"] == 18, "the results in Orthanc")
+        assert sorted((kind, count) for kind, _, count in orthanc.series().values()) == [
+            ("CT", 6),
+            ("PT", 6),
+            ("PT", 6),
+        ]
