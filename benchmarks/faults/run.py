@@ -76,5 +76,6 @@ def _wait_for_workers(site: Installation) -> None:
 
 
 def _at_rest(site: Installation) -> bool:
+    time.sleep(0.5)  # the whole list is no cheap thing to ask for
     jobs = site.gateway.jobs()
     return not any(one["status"] in ("waiting", "pending") for job in jobs for one in job["deliveries"])

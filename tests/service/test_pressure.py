@@ -13,6 +13,7 @@ from tests.support.archives import by_series
 from tests.support.gateway import Gateway
 from tests.support.poison import poisoned_environment
 from tests.support.processes import dcmtk, free_port, program, wait_until
+from tests.support.servers import Redis
 from tests.support.tiny_scans import datasets_in, tiny_scan
 
 
@@ -111,3 +112,21 @@ def test_inputs_that_kill_or_hang_their_worker_fail_and_block_nothing(tmp_path, 
         worker = psutil.Process(gateway.worker_pid())
         gateway.kill()
         wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, "the worker to follow")
+
+
+def test_a_worker_hears_messages_again_after_redis_died_during_its_task(tmp_path, tiny_model):
+    scans = [tiny_scan(tmp_path / str(number)) for number in range(9)]
+    with (
+        Redis(tmp_path) as redis,
+        # With this lease, the worker does not look at the table by itself within the test.
+        Gateway(tmp_path, model=tiny_model, broker_url=redis.url, lease_s=3600) as gateway,
+        gateway.worker() as worker,
+    ):
+        gateway.wait_ready()
+        gateway.upload([file for files in scans[1:] for file in files])
+        wait_until(lambda: worker.events("running"))
+        redis.kill()
+        assert {gateway.finished(job["id"])["status"] for job in gateway.jobs()} == {"succeeded"}
+        assert gateway.probe("/readyz") == 503
+        redis.start()
+        assert gateway.finished(gateway.upload(scans[0]).json()["id"])["status"] == "succeeded"

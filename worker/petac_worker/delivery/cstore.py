@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, evt
+from pynetdicom import AE, Association, evt
 from pynetdicom.status import code_to_category
 
 from petac_imaging.refusal import Refusal
@@ -18,6 +18,14 @@ def no_delay(event: evt.Event) -> None:
     """Without this, each small message waits up to 40 ms for the acknowledgement of the one before."""
     connection: Any = event.assoc.dul.socket
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _keep_answers_for_the_sender(association: Association) -> None:
+    """On a busy machine pynetdicom's reactor thread, which polls for requests, now and then takes the answer that the
+    sender is blocked on, and the sender times out. No requests come to a sender, so the reactor is given nothing."""
+    dimse: Any = association.dimse
+    take = dimse.get_msg
+    dimse.get_msg = lambda block=False: take(block=True) if block else (None, None)
 
 
 def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str, files: Iterable[Path]) -> None:
@@ -36,6 +44,7 @@ def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str,
         raise Refusal("not_delivered", f"The destination rejected the call. Register {own_title} there as a sender.")
     if not association.is_established:
         raise Refusal("not_delivered", "The destination could not be reached, or does not take this kind of image.")
+    _keep_answers_for_the_sender(association)
     try:
         for file in files:
             status = association.send_c_store(file).get("Status")

@@ -17,7 +17,6 @@ def celery_app(settings: Settings) -> Celery:
         task_default_queue="petac",
         task_ignore_result=True,
         task_publish_retry=False,
-        task_acks_late=True,  # with a prefetch of one, a busy worker then takes no message from an idle one
         worker_prefetch_multiplier=1,
         worker_enable_remote_control=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,

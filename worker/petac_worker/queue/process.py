@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from functools import partial
 from threading import Thread
 
 from sqlalchemy import delete
@@ -30,14 +31,21 @@ def main(name: str) -> None:
         runner.model(model)
     repeat("heartbeat", runner.heartbeat, settings.tick_s / 2)
 
+    # So that work goes on, if slowly, while the broker is away.
+    repeat("looking for work", partial(runner.run, None), settings.lease_s)
     app = celery_app(settings)
 
     @app.task(name=TASK)
     def run_job(job_id: str) -> None:
-        runner.run(job_id)
+        try:
+            runner.run(job_id)
+        except Exception as error:  # Celery would log its text. The lease brings the job back.
+            log("task interrupted", error)
 
-    # The solo pool, since the supervisor and the lease already do what a pool of processes would.
-    app.WorkController(hostname=name, pool_cls="solo", concurrency=1, without_mingle=True, without_gossip=True).start()
+    # The solo pool, since the supervisor and the lease already do what a pool of processes would. No event loop: with
+    # this pool, it never reconnects to a Redis that died during a task.
+    alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    app.WorkController(hostname=name, pool_cls="solo", concurrency=1, use_eventloop=False, **alone).start()
 
 
 def _exit_with_supervisor(runner: Runner) -> None:

@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any
 
 from sqlalchemy.exc import OperationalError
@@ -42,6 +43,7 @@ class Runner:
         self.attempt: Attempt | None = None
         self.next_sign_of_life = 0.0
         self.stopping = False
+        self.busy = Lock()
 
     def model(self, name: str) -> Model:
         """Loaded once, and again if its bundle has been replaced. Loading runs the self-test."""
@@ -53,16 +55,20 @@ class Runner:
 
     def run(self, job_id: str | None) -> None:
         """The job that the message names, then whatever else is waiting."""
-        while not self.stopping and (job := leases.claim(self.site, self.name, job_id)):
-            self.attempt = Attempt(job)
-            signal.alarm(self.site.settings.max_job_s)  # the kernel then ends this process, whatever it is stuck in
-            try:
-                with suppress(LeaseLost):
-                    self._try(self.attempt)
-            finally:
-                signal.alarm(0)
-                self.attempt = None
-                remove(self.site.folders.work(job.id, str(job.lease)))
+        with self.busy:
+            while not self.stopping and (job := leases.claim(self.site, self.name, job_id)):
+                self._run_one(job)
+
+    def _run_one(self, job: Job) -> None:
+        self.attempt = Attempt(job)
+        signal.alarm(self.site.settings.max_job_s)  # the kernel then ends this process, whatever it is stuck in
+        try:
+            with suppress(LeaseLost):
+                self._try(self.attempt)
+        finally:
+            signal.alarm(0)
+            self.attempt = None
+            remove(self.site.folders.work(job.id, str(job.lease)))
 
     def _try(self, attempt: Attempt) -> None:
         site, claimed = self.site, attempt.job
