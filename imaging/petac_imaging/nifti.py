@@ -1,4 +1,4 @@
-"""NIfTI in and out. nibabel, because SimpleITK silently turns NaN into 0 and pads a truncated file."""
+"""NIfTI in and out."""
 
 import zlib
 from dataclasses import dataclass, field

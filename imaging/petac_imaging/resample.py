@@ -28,8 +28,9 @@ def resample(volume: Volume, grid: Grid, fill: float | None = None) -> Volume:
 
     array = volume.array.transpose(order)
     outside = []
-    # Shrinking axes go first, so that the others have less to do.
-    for axis in np.argsort(np.divide(grid.shape, array.shape), kind="stable"):
+    # The in-plane axes cost most, so they are done while the array is smallest.
+    growing = [axis for axis in (2, 1, 0) if grid.shape[axis] > array.shape[axis]]
+    for axis in [axis for axis in (0, 1, 2) if axis not in growing] + growing:
         step, count = steps[axis, order[axis]], array.shape[axis]
         positions = start[order[axis]] + step * np.arange(grid.shape[axis])
         margin = max(abs(step), 1) / 2 + 1e-3

@@ -13,6 +13,7 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit, Volume
+from petac_models.card import Card
 from petac_models.checks.check import Check, apply_rules
 from petac_models.checks.result import RESULT_RULES, Result
 from petac_models.checks.scan import SCAN_RULES, Scan
@@ -55,13 +56,12 @@ def correct(
 
     timings_s: dict[str, float] = {}
     with _timed("checks", timings_s):
-        checks = apply_rules(SCAN_RULES, Scan(nac), card.checks, enforce)
+        checks = check_scan(card, nac, enforce)
     with _timed("network", timings_s):
         prediction = model.predict(nac, facts, progress)
     progress("checks", 0, 1)
     with _timed("checks", timings_s):
-        result = Result(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
-        checks += apply_rules(RESULT_RULES, result, card.checks, enforce)
+        checks += check_result(card, prediction, facts, enforce)
     progress("checks", 1, 1)
     with _timed("correction", timings_s):
         sct = resample(prediction.sct, nac.grid) if prediction.sct and "sct" in outputs else None
@@ -69,6 +69,15 @@ def correct(
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
             ac = ac.with_array(ac.array * scale, Unit.BQ_PER_ML)
     return Correction(sct, ac, tuple(checks), prediction.notes, tuple(one.message for one in outside), timings_s)
+
+
+def check_scan(card: Card, nac: Volume, enforce: bool) -> list[Check]:
+    return apply_rules(SCAN_RULES, Scan(nac), card.checks, enforce)
+
+
+def check_result(card: Card, prediction: Prediction, facts: ScanFacts, enforce: bool) -> list[Check]:
+    result = Result(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
+    return apply_rules(RESULT_RULES, result, card.checks, enforce)
 
 
 def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:

@@ -53,7 +53,7 @@ def draw_legs(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
     across, deep = across * build.limb_scale, deep * build.limb_scale
     fat_mm = 2 + build.fat_mm * fatness
     for side in (-1, 1):
-        x = side * np.interp(z, [-1200, -790, -420], [ankle_x, knee_x + build.fat_mm / 3, 86])
+        x = side * np.asarray(np.interp(z, [-1200, -790, -420], [ankle_x, knee_x + build.fat_mm / 3, 86]))
         canvas.paint(
             canvas.tube(np.stack([z, x, y, across + fat_mm, deep + fat_mm], axis=1), 2.15), build.fat_hu, flesh=True
         )

@@ -5,7 +5,6 @@ import numpy as np
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import Canvas, Shape, inset, limited
 from petac_imaging.phantom.trunk import spine_y
-from petac_imaging.volume import Array
 
 
 def bone(
@@ -15,7 +14,7 @@ def bone(
     canvas.paint(inset(shape, cortex_mm), core_hu * build.bone_scale)
 
 
-def _bands(position_mm: Array, period_mm: float, width_mm: float) -> Array:
+def _bands(position_mm: np.ndarray, period_mm: float, width_mm: float) -> np.ndarray:
     """Depth inside bands that repeat."""
     return width_mm / 2 - np.abs(position_mm % period_mm - period_mm / 2)
 

@@ -26,7 +26,7 @@ def osem(
         for subset, factor in enumerate(factors):
             expected = projector.project_subset(subset, image) * factor + extra[subset]
             # The floor keeps a pixel that one subset saw no count in from staying at zero for ever.
-            ratio = (measured[subset] + floor) * factor / expected
+            ratio: np.ndarray = (measured[subset] + floor) * factor / expected
             image *= projector.back_project_subset(subset, ratio) * inverse_sensitivity[subset]
             image[image < floor * 1e-6] = 0  # denormal numbers would slow everything down
     return image

@@ -43,7 +43,9 @@ def acquire(
     trues = emitted * survival
     scatter = _scatter(emitted, trues, path, protocol, suv)
 
-    counts_per_unit = np.float32(protocol.counts * spacing_mm[2] / 10 / (_TRUNK_SUV_CM2 * angles))
+    counts_per_unit: np.float32 | np.ndarray = np.float32(
+        protocol.counts * spacing_mm[2] / 10 / (_TRUNK_SUV_CM2 * angles)
+    )
     if sensitivity is not None:
         counts_per_unit = counts_per_unit * sensitivity
     randoms = np.full((len(trues), 1, 1, 1), protocol.randoms_per_true * trues.mean(), np.float32)

@@ -11,7 +11,7 @@ from petac_imaging.volume import Array, Mask
 
 @dataclass(frozen=True)
 class Table:
-    """A curved cradle, two shells around foam, under a mattress. Sizes in `water` are the water that attenuates as much."""
+    """A curved cradle, two shells around foam, under a mattress. `_water_mm` is the water that stops as much."""
 
     half_width_mm: float = 210.0
     sag_mm: float = 30.0  # how far the edges rise above the middle

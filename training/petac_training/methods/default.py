@@ -19,7 +19,7 @@ VOXEL_CM = 0.5
 
 
 @dataclass(frozen=True)
-class Settings:
+class DefaultSettings:
     width: int = 32
     learning_rate: float = 8e-4
     weight_decay: float = 0.05
@@ -32,7 +32,7 @@ class Settings:
 
 
 class Training(Method):
-    Settings = Settings
+    Settings = DefaultSettings
     needs = ("nac", "ac", "sct")
     channels = (
         RelativeAttenuation(),
@@ -43,8 +43,9 @@ class Training(Method):
         Extra("corrected_logit", None),
     )
     correction = "ratio"
+    network: DefaultNetwork
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DefaultSettings) -> None:
         super().__init__()
         self.settings = settings
         self.network = DefaultNetwork(settings.width)

@@ -70,7 +70,7 @@ class Level(nn.Module):
 
 class DefaultNetwork(nn.Module):
     """NAC in. Out: attenuation relative to water; then, smooth, the log gain and the offset that give the corrected
-    PET, the expected errors of the attenuation and of the corrected PET, and the odds that the input is corrected already.
+    PET, the expected errors of both results, and the log odds that the input is corrected already.
 
     A patch's sides must be multiples of 8, 16 and 16.
     """

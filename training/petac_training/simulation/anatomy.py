@@ -108,7 +108,7 @@ def _vary_lungs(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
     change_hu = build.lung_hu - np.median(canvas.hu[lung > 0.99]) + rng.uniform(0, 35) * canvas.noise(rng, 70)
     canvas.hu += lung * change_hu * (canvas.hu > -975)
     side = rng.choice([-1, 1]) * canvas.x > 0
-    fluid_mm = np.float32(-99)
+    fluid_mm: np.float32 | np.ndarray = np.float32(-99)
     if (draw := rng.random()) < 0.12:
         fluid_mm = canvas.y - rng.uniform(15, 70) - 0.2 * canvas.z - 99 * (~side & (rng.random() < 0.6))
     elif draw < 0.15:

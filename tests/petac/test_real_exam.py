@@ -1,0 +1,33 @@
+"""The shipped model on real scans, through the commands. docs/models.md has the figures themselves."""
+
+import json
+
+import pytest
+
+from petac import load_model, read_series
+from petac_imaging.refusal import Refusal
+from petac_models.correction import correct
+from tests.support.command_line import petac
+
+
+def test_the_real_exam_passes_every_check_and_scores_what_the_card_says(shared_data, tmp_path):
+    done = petac("evaluate", shared_data / "acrin-042", "-o", tmp_path, "--no-noise-test")
+    assert done.returncode == 0, done.stderr
+    overall = json.loads((tmp_path / "report.json").read_text())["overall"]
+    assert overall["refused"] == 0
+    found = {name: figure["mean"] for name, figure in overall["figures"].items()}
+    assert found["mae_hu"] < 150
+    assert found["shape_only_nmse_percent"] < 12
+    stated = {figure.name: figure.value for figure in load_model().card.figures if figure.evidence == "measured"}
+    assert found["mae_hu"] == pytest.approx(stated["Synthetic CT, MAE in the body"], abs=2)
+    assert found["shape_only_nmse_percent"] == pytest.approx(stated["Corrected PET, NMSE"], abs=0.3)
+
+
+@pytest.mark.parametrize(
+    "folder", ["acrin-042/ac", "corrected-pet/sts-001-whole-body", "corrected-pet/qin-breast-0001-prone"]
+)
+def test_real_corrected_pet_is_stopped_by_its_pixels(shared_data, folder):
+    series = read_series(shared_data / folder)
+    with pytest.raises(Refusal) as refusal:
+        correct(load_model(), series.volume(), series.facts, override=True)
+    assert refusal.value.code == "already_corrected"
