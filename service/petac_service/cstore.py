@@ -15,7 +15,7 @@ from petac_imaging.dicom import TRANSFER_SYNTAXES
 from petac_service.problems import as_refusal
 from petac_service.uploads.body import SILENCE_S, require_size
 from petac_service.uploads.pushed import OUT_OF_RESOURCES, Receipt, take_pushed
-from petac_worker.delivery.cstore import no_delay
+from petac_worker.delivery.cstore import NO_DELAY
 from petac_worker.jobs.admission import require_disk
 from petac_worker.logs import describe, log
 from petac_worker.site import Site
@@ -64,10 +64,9 @@ def start_dicom_port(site: Site, tls: ssl.SSLContext | None) -> int:
     ae = AE(port.ae_title)
     ae.add_supported_context(VERIFICATION)
     ae.maximum_associations, ae.maximum_pdu_size, ae.network_timeout = 64, MB, SILENCE_S
-    server = ae.make_server((site.settings.host, port.port), server_class=_Server)
+    server = ae.make_server((site.settings.host, port.port), evt_handlers=NO_DELAY, server_class=_Server)
     assert isinstance(server, _Server)
     server.callers, server.tls = port.callers, tls
-    server.bind(evt.EVT_CONN_OPEN, no_delay)
     server.bind(evt.EVT_REQUESTED, _negotiate, [server])
     server.bind(evt.EVT_C_STORE, _store, [site])
     Thread(target=server.serve_forever, name="dicom", daemon=True).start()

@@ -1,6 +1,7 @@
 """Sending a series by C-STORE."""
 
 import socket
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,15 @@ from petac_worker.delivery.tls import client_context
 from petac_worker.settings.routing import Destination
 
 
-def no_delay(event: evt.Event) -> None:
-    """Without this, each small message waits up to 40 ms for the acknowledgement of the one before."""
+def _no_delay(event: evt.Event) -> None:
     connection: Any = event.assoc.dul.socket
     connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":  # which forgets this whenever something is sent
+        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+# Otherwise each image waits 40 ms, as one side holds a small write back for an acknowledgement that the other delays.
+NO_DELAY: list[Any] = [(evt.EVT_CONN_OPEN, _no_delay), (evt.EVT_DATA_SENT, _no_delay)]
 
 
 def _keep_answers_for_the_sender(association: Association) -> None:
@@ -38,7 +44,7 @@ def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str,
         destination.port,
         ae_title=destination.ae_title,
         tls_args=(client_context(destination), destination.host) if destination.tls else None,
-        evt_handlers=[(evt.EVT_CONN_OPEN, no_delay)],
+        evt_handlers=NO_DELAY,
     )
     if association.is_rejected:
         raise Refusal("not_delivered", f"The destination rejected the call. Register {own_title} there as a sender.")
