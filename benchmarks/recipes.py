@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from petac_models.registry import find_bundle
+from petac_models.bundles.registry import find_bundle
 
 # Simulated training exams are slabs of 128 x 128 voxels, and shorter than 64 slices.
 _MA = ["tiling.patch=[1,128,128]", "settings={width=32,levels=7}", "training={validate_every=250,validation_exams=6}"]

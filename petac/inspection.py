@@ -6,8 +6,8 @@ from typing import Any
 
 from petac_imaging.dicom import Found, Kind, Series
 from petac_imaging.refusal import Refusal
-from petac_models.bundle import Bundle
-from petac_models.objections import objections
+from petac_models.bundles.bundle import Bundle
+from petac_models.bundles.objections import objections
 
 
 def describe(found: Found, bundles: Mapping[str, Bundle]) -> dict[str, Any]:

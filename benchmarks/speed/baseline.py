@@ -14,8 +14,8 @@ from monai.inferers import sliding_window_inference
 from benchmarks.speed.plain import read, write
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM, mu_to_hu
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.normalisation import robust_level
-from petac_models.registry import find_bundle
+from petac_models.bundles.registry import find_bundle
+from petac_models.patching.normalisation import robust_level
 from petac_training.export.graph import read_weights
 from petac_training.networks.default import DefaultNetwork
 

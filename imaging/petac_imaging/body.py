@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from petac_imaging.volume import AIR_HU, Grid, Mask, Volume
 
+TISSUE_ABOVE_HU = -400.0
 LUNG_BELOW_HU = -500.0
 
 
@@ -26,12 +27,12 @@ def filled(mask: Mask, neighbours: Mask) -> Mask:
 def body_mask(ct: Volume) -> Mask:
     """Above -400 HU, opened by two voxels and filled, slice by slice. Meant for a CT on a PET's grid."""
     neighbours = in_plane(ct.grid)
-    return filled(ndimage.binary_opening(ct.array > -400, neighbours, iterations=2), neighbours)
+    return filled(ndimage.binary_opening(ct.array > TISSUE_ABOVE_HU, neighbours, iterations=2), neighbours)
 
 
 def patient_mask(ct: Volume) -> Mask:
     """Like `body_mask`, but it keeps a thin chest wall, and with it the lung behind."""
-    neighbours, tissue = in_plane(ct.grid), ct.array > -400
+    neighbours, tissue = in_plane(ct.grid), ct.array > TISSUE_ABOVE_HU
     steps = max(round(9 / ct.grid.upright().spacing_mm[2]), 1)
     thick = ndimage.binary_opening(tissue, neighbours, iterations=steps)
     thin = ndimage.binary_opening(tissue, neighbours, iterations=(steps + 1) // 2)

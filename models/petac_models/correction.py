@@ -13,12 +13,12 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit, Volume
-from petac_models.card import Card
+from petac_models.bundles.card import Card
+from petac_models.bundles.objections import objections
 from petac_models.checks.check import Check, apply_rules
 from petac_models.checks.result import RESULT_RULES, Result
 from petac_models.checks.scan import SCAN_RULES, Scan
 from petac_models.model import Model, Prediction
-from petac_models.objections import objections
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,17 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit, Volume
-from petac_models.bundle import Bundle, damaged
-from petac_models.card import Card
-from petac_models.channels import Suv
+from petac_models.bundles.bundle import Bundle, damaged
+from petac_models.bundles.card import Card
+from petac_models.bundles.objections import scale_objections, suv_per_unit, unconfirmed
+from petac_models.bundles.registry import find_bundle
+from petac_models.bundles.self_test import Deviation, self_test
 from petac_models.data_folder import default_data_dir
-from petac_models.inference import Network, infer
-from petac_models.normalisation import robust_level
-from petac_models.objections import scale_objections, suv_per_unit, unconfirmed
-from petac_models.registry import find_bundle
+from petac_models.patching.channels import Suv
+from petac_models.patching.inference import Network, infer
+from petac_models.patching.normalisation import robust_level
 from petac_models.runtimes.cpu import Cpu
 from petac_models.runtimes.cuda import Cuda, NoCuda, gpu_count
-from petac_models.self_test import Deviation, self_test
 
 MAX_VOXELS = 500_000_000  # on the model's grid: over twice a total-body scan of 440 x 440 x 1,000
 REACHES_THE_CLIP = 0.99  # a bounded activation approaches its ceiling without ever touching it

@@ -14,7 +14,7 @@ def command(
     from petac.inspection import as_text, describe
     from petac_imaging.dicom import find_series
     from petac_imaging.dicom.discovery import require_series
-    from petac_models.registry import installed
+    from petac_models.bundles.registry import installed
 
     with progress_bars() as progress:
         found = find_series(inputs, progress)

@@ -15,8 +15,8 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 @app.command("list")
 def list_models(data_dir: DataDir = None) -> None:
     """List the installed models."""
-    from petac_models.card_text import table
-    from petac_models.registry import installed
+    from petac_models.bundles.card_text import table
+    from petac_models.bundles.registry import installed
 
     typer.echo(table({name: bundle.card for name, bundle in installed(data_dir).items()}))
 
@@ -28,8 +28,8 @@ def show(
     data_dir: DataDir = None,
 ) -> None:
     """Say what a model is for, what it was trained on, what was measured, and its limits."""
-    from petac_models.card_text import page
-    from petac_models.registry import find_bundle
+    from petac_models.bundles.card_text import page
+    from petac_models.bundles.registry import find_bundle
 
     card = find_bundle(model, data_dir).card
     typer.echo(card.model_dump_json(indent=2) if as_json else page(card))
@@ -44,8 +44,8 @@ def add(
     data_dir: DataDir = None,
 ) -> None:
     """Test a bundle, then copy it into the data folder, so that it can be asked for by name."""
+    from petac_models.bundles.registry import install
     from petac_models.model import load_model
-    from petac_models.registry import install
 
     load_model(folder, "cpu", data_dir=data_dir)
     bundle = install(folder, data_dir, replace)

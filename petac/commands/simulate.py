@@ -7,7 +7,7 @@ import typer
 def command(
     ct: Annotated[Path, typer.Option(help="Folder of CT volumes in HU, as NIfTI.", exists=True, file_okay=False)],
     count: Annotated[int, typer.Option(help="Number of exams.", min=3)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="Cohort folder. Exams already there are kept.")],
+    output: Annotated[Path, typer.Option("-o", "--out", help="Cohort folder. Exams already there are kept.")],
     hold_out: Annotated[
         list[str] | None,
         typer.Option(help="A patient for validation and test only; repeatable. Default: every fifth."),

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 
 from petac.commands.models import app
 from petac_imaging.refusal import Refusal
-from petac_models.bundle import read_bundle
+from petac_models.bundles.bundle import read_bundle
+from petac_models.bundles.registry import find_bundle, find_installed, installed
 from petac_models.model import load_model
-from petac_models.registry import find_bundle, find_installed, installed
 from tests.support.bundles import linear_bundle, tiny_bundle, tiny_card
 
 

@@ -5,10 +5,10 @@ from petac_imaging.facts import ScanFacts
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.channels import Extra, Hounsfield, LogRatio, Offset
 from petac_models.model import load_model
-from petac_models.normalisation import Standardised
-from petac_models.tiling import Tiling
+from petac_models.patching.channels import Extra, Hounsfield, LogRatio, Offset
+from petac_models.patching.normalisation import Standardised
+from petac_models.patching.tiling import Tiling
 from tests.support.bundles import linear_bundle, tiny_bundle, tiny_card
 
 POSITIONS = {

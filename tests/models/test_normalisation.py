@@ -6,8 +6,8 @@ import pytest
 
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.channels import Hounsfield, RelativeAttenuation, Suv
-from petac_models.normalisation import ClippedSuv, Nyul, Relative, Standardised, robust_level
+from petac_models.patching.channels import Hounsfield, RelativeAttenuation, Suv
+from petac_models.patching.normalisation import ClippedSuv, Nyul, Relative, Standardised, robust_level
 
 
 def volume(array):
@@ -103,7 +103,7 @@ def test_channels_encode_and_decode(channel, physical, raw):
 
 
 def test_what_training_shares_needs_neither_pydantic_nor_a_runtime():
-    code = "import sys, petac_models.inference; print(*sys.modules)"
+    code = "import sys, petac_models.patching.inference; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "petac_models.normalisation" in loaded
+    assert "petac_models.patching.normalisation" in loaded
     assert not {"pydantic", "openvino", "onnxruntime"} & set(loaded)

@@ -4,7 +4,7 @@ import pytest
 
 from petac_imaging.facts import ScanFacts, Scanner
 from petac_imaging.volume import Grid, Unit
-from petac_models.objections import objections, unconfirmed
+from petac_models.bundles.objections import objections, unconfirmed
 from tests.support.bundles import tiny_card
 
 GRID = Grid((100, 128, 128), (3.27, 5.47, 5.47))

@@ -7,13 +7,13 @@ from onnx import helper
 from scipy import ndimage
 
 from petac_imaging.refusal import Refusal
-from petac_models.bundle import write_bundle
-from petac_models.channels import LogRatio
-from petac_models.inference import Network
+from petac_models.bundles.bundle import write_bundle
 from petac_models.model import load_model
+from petac_models.patching.channels import LogRatio
+from petac_models.patching.inference import Network
+from petac_models.patching.tiling import Tiling
 from petac_models.runtimes.cpu import Cpu
 from petac_models.runtimes.cuda import Cuda, NoCuda, fitted, gpu_count
-from petac_models.tiling import Tiling
 from tests.support.bundles import onnx_network, tiny_bundle, tiny_card
 
 PATCH = (8, 16, 16)
@@ -89,7 +89,7 @@ def test_the_batch_shrinks_until_it_fits():
 def test_no_telemetry_is_loaded_and_cards_need_no_runtime(tmp_path):
     code = """
 import sys
-from petac_models.registry import find_bundle
+from petac_models.bundles.registry import find_bundle
 find_bundle(sys.argv[1])
 assert not {"openvino", "onnxruntime"} & set(sys.modules)
 from petac_models.model import load_model

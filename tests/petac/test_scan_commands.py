@@ -13,7 +13,7 @@ import pytest
 
 from petac_imaging.nifti import read_nifti, write_nifti
 from petac_imaging.volume import Unit
-from petac_models import registry
+from petac_models.bundles import registry
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import petac
 from tests.support.scans import assert_same_in_patient_space, read_one, small_series, small_volume

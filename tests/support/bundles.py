@@ -3,11 +3,11 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from petac_models.bundle import write_bundle
-from petac_models.card import Card
-from petac_models.channels import LogRatio, RelativeAttenuation, Suv
-from petac_models.normalisation import ClippedSuv, Relative
-from petac_models.tiling import Tiling
+from petac_models.bundles.bundle import write_bundle
+from petac_models.bundles.card import Card
+from petac_models.patching.channels import LogRatio, RelativeAttenuation, Suv
+from petac_models.patching.normalisation import ClippedSuv, Relative
+from petac_models.patching.tiling import Tiling
 
 
 def onnx_network(nodes, patch, channels, **constants):

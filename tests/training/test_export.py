@@ -10,7 +10,7 @@ from torch import nn
 from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
-from petac_models.objections import objections
+from petac_models.bundles.objections import objections
 from petac_training.export.bundle import export
 from petac_training.export.graph import read_weights, to_onnx
 from petac_training.export.transposed import SubpixelConvolution, without_transposed_convolutions

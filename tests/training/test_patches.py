@@ -9,10 +9,10 @@ from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.channels import Hounsfield, Suv
-from petac_models.inference import Network, infer
-from petac_models.normalisation import Standardised, robust_level
-from petac_models.tiling import Tiling
+from petac_models.patching.channels import Hounsfield, Suv
+from petac_models.patching.inference import Network, infer
+from petac_models.patching.normalisation import Standardised, robust_level
+from petac_models.patching.tiling import Tiling
 from petac_training.patches.batches import Batches
 from petac_training.patches.preparation import fitted_tiling, measure, usable
 from petac_training.patches.scale import scanner_factors

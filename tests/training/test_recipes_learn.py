@@ -82,7 +82,7 @@ def test_the_bundle_passes_its_check_and_matches_torch(site, name):
     method.load_state_dict(folder.kept_weights(site / name)["method"])
     model = load_model(bundle(site, name), "cpu", exact=True)
     patch = torch.rand(1, 1, *model.card.tiling.network_patch, generator=torch.Generator().manual_seed(0))
-    expected = method.exported().eval()(patch).detach().numpy()
+    expected = method.network.eval()(patch).detach().numpy()
     np.testing.assert_allclose(model.network.run(patch.numpy()), expected, rtol=0, atol=1e-4)
 
 
@@ -112,5 +112,5 @@ def test_the_default_recipe_starts_from_the_shipped_weights(site, tmp_path):
     shipped, tuned = load_model("default", "cpu", exact=True), build_method(folder.read_record(tmp_path).recipe)
     tuned.load_state_dict(folder.kept_weights(tmp_path)["method"])
     patch, _ = shipped.bundle.sample()
-    found = tuned.exported().eval()(torch.from_numpy(patch)).detach().numpy()
+    found = tuned.network.eval()(torch.from_numpy(patch)).detach().numpy()
     np.testing.assert_allclose(found, shipped.network.run(patch), rtol=1e-3, atol=1e-3)

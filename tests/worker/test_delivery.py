@@ -8,8 +8,8 @@ import pydicom
 import pytest
 
 from petac_imaging.dicom import choose_one, find_series
+from petac_models.bundles.scope import Entry, Scope
 from petac_models.calibration import Calibration, save_calibration
-from petac_models.scope import Entry, Scope
 from petac_worker.delivery.courier import hold_orphans
 from tests.support.archives import CStoreArchive, StowArchive
 from tests.support.bundles import tiny_bundle

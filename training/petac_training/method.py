@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from petac_models.channels import Channel
+from petac_models.patching.channels import Channel
 from petac_training import methods
 from petac_training.recipe import Recipe
 from petac_training.tables import from_table, mistake
@@ -55,11 +55,7 @@ class Method(nn.Module, ABC):
         return 1.0
 
     def after_step(self, fraction: float) -> None:
-        """For what follows the optimisers, such as a running mean of the weights."""
-
-    def exported(self) -> nn.Module:
-        """The network that goes into the bundle. Its weights have the same names as those of `network`."""
-        return self.network
+        """For what follows the optimisers."""
 
 
 def build_method(recipe: Recipe) -> Method:

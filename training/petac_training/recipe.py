@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from petac_imaging.refusal import Refusal
-from petac_models.tiling import Tiling
+from petac_models.patching.tiling import Tiling
 from petac_training.tables import at_least, from_table, mistake
 
 RECIPES = Path(__file__).parent / "recipes"

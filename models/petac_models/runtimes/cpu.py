@@ -8,7 +8,7 @@ from threading import Lock
 import numpy as np
 
 from petac_imaging.volume import Array
-from petac_models.inference import Network
+from petac_models.patching.inference import Network
 from petac_models.runtimes.offline import import_openvino
 
 SLICES_IN_A_BATCH = 8  # a 2D network's inner layers spend their time fetching weights, which a batch shares

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from petac_imaging.volume import Array
-from petac_models.inference import Network
+from petac_models.patching.inference import Network
 from petac_models.runtimes.offline import import_onnxruntime
 
 PROVIDER = "CUDAExecutionProvider"

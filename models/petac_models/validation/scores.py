@@ -1,56 +1,15 @@
-"""petac's own five scores of one result. docs/evaluation.md defines them."""
-
-from dataclasses import dataclass
+"""The parts of petac's own scores. docs/evaluation.md defines them."""
 
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import LUNG_BELOW_HU, body_mask
+from petac_imaging.body import LUNG_BELOW_HU
 from petac_imaging.physics.factors import correction_factor_error
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Volume
 
 HIGHEST_HU = 3000.0
 TUMOUR_FRACTION_OF_MAX = 0.4
-
-
-@dataclass(frozen=True)
-class Scores:
-    """None where a volume or a region is missing. A positive error means that ours is too high."""
-
-    mae_hu: float | None = None
-    correction_factor_percent: float | None = None
-    nmse_percent: float | None = None
-    lung_percent: float | None = None
-    tumour_percent: float | None = None
-
-
-def score(
-    *,
-    sct: Volume | None,
-    ac: Volume | None,
-    true_ct: Volume,
-    true_ac: Volume | None,
-    shape_only: bool,
-    ct_seen: Mask | None = None,
-) -> Scores:
-    """On the grid of `ac`, or else of `sct`. `true_ct` holds the patient only (see `without_table`), on any grid.
-
-    With `shape_only`, our PET is first scaled to the truth's mean in the body.
-    """
-    ours = ac or sct
-    if ours is None:
-        return Scores()
-    true_ct = clamped_on(true_ct, ours.grid)
-    body = body_mask(true_ct) if ct_seen is None else body_mask(true_ct) & ct_seen
-    scores: dict[str, float | None] = {}
-    if sct is not None:
-        scores |= ct_scores(clamped_on(sct, ours.grid), true_ct, body, ct_seen)
-    if ac is not None and true_ac is not None:
-        truth = resample(true_ac, ours.grid).array
-        scale = matching_scale(ac.array, truth, body) if shape_only else 1.0
-        scores |= pet_scores(ac.array * scale, truth, body, lung_mask(true_ct, body))
-    return Scores(**scores)
 
 
 def clamped_on(ct: Volume, grid: Grid) -> Volume:
@@ -78,14 +37,6 @@ def mae_hu(sct: Volume, true_ct: Volume, body: Mask) -> float:
 def completed(true_ct: Volume, sct: Volume, ct_seen: Mask | None) -> Volume:
     """Where the CT saw nothing it takes our values, so that what lies there counts neither for nor against us."""
     return true_ct if ct_seen is None else true_ct.with_array(np.where(ct_seen, true_ct.array, sct.array))
-
-
-def pet_scores(ours: Array, truth: Array, body: Mask, lung: Mask) -> dict[str, float | None]:
-    return {
-        "nmse_percent": nmse_percent(ours[body], truth[body]),
-        "lung_percent": mean_error_percent(ours, truth, lung),
-        "tumour_percent": mean_error_percent(ours, truth, tumour_mask(truth)),
-    }
 
 
 def nmse_percent(ours: Array, truth: Array) -> float:

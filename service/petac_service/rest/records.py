@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from petac_models.registry import find_bundle
+from petac_models.bundles.registry import find_bundle
 from petac_service.dependencies import SiteDep
 from petac_service.rest.paging import Before, Identifier, Limit, page
 from petac_service.rest.views import View

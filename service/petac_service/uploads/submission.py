@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
 from petac_imaging.refusal import Refusal
-from petac_models.objections import objections
+from petac_models.bundles.objections import objections
 from petac_service.uploads.body import require_size
 from petac_service.uploads.form import Upload
 from petac_service.uploads.multipart import MAX_UPLOAD_FILES

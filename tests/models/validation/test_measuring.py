@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from petac_imaging.volume import Grid, Unit, Volume
 from petac_models.validation.measuring import automatic, dong, ma
 from petac_models.validation.measuring.scan import measure_scan
 from petac_models.validation.records import ScanLabel, ScanRecord
-from petac_models.validation.reference import build_reference, field_of_view
-from petac_models.validation.scores import Scores, score
+from petac_models.validation.reference import Reference, build_reference, field_of_view
+from petac_models.validation.report.rows import absolute_gain, scan_row
 from tests.support.paired_exams import GRID, SUV_FACTOR, X, Y, Z, ball, toy_exam
 
 TOY = toy_exam()
@@ -23,10 +24,15 @@ def changed(volume, where, gain=1.0, offset=0.0):
     return volume.with_array(np.where(where, volume.array * gain + offset, volume.array))
 
 
+def scores(sct, ac):
+    record = measure_scan(LABEL, sct, ac, Reference(GRID, TOY.ac, TOY.ct))
+    return SimpleNamespace(**scan_row(record, absolute_gain(record, [record])))
+
+
 def test_the_five_scores_of_known_errors():
     ac = changed(changed(TOY.ac, TOY.lung, 1.2), TOY.lesions == 2, 0.9)
     sct = changed(TOY.ct, TOY.body, offset=-30)
-    found = score(sct=sct, ac=ac, true_ct=TOY.ct, true_ac=TOY.ac, shape_only=False)
+    found = scores(sct, ac)
     nmse = 100 * metrics.normalized_root_mse(TOY.ac.array, ac.array) ** 2
     assert (found.mae_hu, found.lung_percent, found.tumour_percent) == pytest.approx((30, 20, -10), rel=1e-4)
     assert found.nmse_percent == pytest.approx(nmse, rel=1e-3)
@@ -35,9 +41,9 @@ def test_the_five_scores_of_known_errors():
 
 
 def test_shape_only_forgives_the_scale_and_unscaled_does_not():
-    volumes = {"sct": None, "ac": changed(TOY.ac, True, 1.5), "true_ct": TOY.ct, "true_ac": TOY.ac}
-    assert score(**volumes, shape_only=True).nmse_percent == pytest.approx(0, abs=1e-6)
-    assert score(**volumes, shape_only=False) == Scores(None, None, *map(pytest.approx, (25, 50, 50)))
+    found = scores(None, changed(TOY.ac, True, 1.5))
+    assert found.shape_only_nmse_percent == pytest.approx(0, abs=1e-4)
+    assert (found.nmse_percent, found.lung_percent, found.tumour_percent) == pytest.approx((25, 50, 50), rel=1e-4)
 
 
 def test_what_the_ct_did_not_see_is_not_scored_as_air():

@@ -15,7 +15,7 @@ from petac_models.validation.reference import build_reference
 from petac_models.validation.report.files import write_report
 from petac_models.validation.report.page import render_html
 from petac_models.validation.report.summary import build_report
-from petac_models.validation.scores import score
+from petac_models.validation.scores import tumour_mask
 from tests.support.paired_exams import GRID, SUV_FACTOR, toy_exam
 
 TOY = toy_exam()
@@ -49,9 +49,10 @@ def test_rescaled_figures_equal_those_measured_on_the_rescaled_image():
     scan = build_report([record("a", 1.13), record("b")], "m", "0").scans[0]
     truth = TOY.ac.array
     ours = TOY.nac.array * (1.13 * truth.sum() / TOY.nac.array.sum())
-    direct = score(sct=None, ac=TOY.ac.with_array(ours), true_ct=TOY.ct, true_ac=TOY.ac, shape_only=False)
-    for name in ("nmse_percent", "lung_percent", "tumour_percent"):
-        assert scan[name] == pytest.approx(getattr(direct, name), rel=2e-3)
+    nmse = 100 * metrics.normalized_root_mse(truth[TOY.body], ours[TOY.body]) ** 2
+    assert scan["nmse_percent"] == pytest.approx(nmse, rel=2e-3)
+    for name, region in (("lung_percent", TOY.lung), ("tumour_percent", tumour_mask(truth))):
+        assert scan[name] == pytest.approx(100 * (ours[region].sum() / truth[region].sum() - 1), rel=2e-3)
     assert scan["ma_nmse_percent"] == pytest.approx(100 * metrics.normalized_root_mse(truth, ours) ** 2, rel=2e-3)
     peak = truth.max()
     assert scan["ma_psnr_db"] == pytest.approx(metrics.peak_signal_noise_ratio(truth, ours, data_range=peak), rel=1e-3)

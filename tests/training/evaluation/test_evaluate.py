@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from petac_imaging.volume import Unit
-from petac_models.scope import Entry, Scope
+from petac_models.bundles.scope import Entry, Scope
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import toy_exam, write_exam_files

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from petac_imaging.nifti import write_nifti
-from petac_models import registry
+from petac_models.bundles import registry
 from petac_training.cohort import read_cohort
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac

@@ -11,9 +11,9 @@ from petac_imaging.dicom import Supplied
 from petac_imaging.nifti import read_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
+from petac_models.bundles.scope import Entry, Scope
 from petac_models.calibration import Calibration, save_calibration
 from petac_models.model import load_model
-from petac_models.scope import Entry, Scope
 from petac_worker.pipeline.options import Options
 from petac_worker.pipeline.process import process
 from tests.support.bundles import tiny_bundle

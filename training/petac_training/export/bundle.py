@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array
-from petac_models.bundle import FILES, Bundle, read_bundle, write_bundle
-from petac_models.card import Card
+from petac_models.bundles.bundle import FILES, Bundle, read_bundle, write_bundle
+from petac_models.bundles.card import Card
 from petac_models.runtimes.offline import import_onnxruntime
 from petac_training.export.graph import to_onnx
 from petac_training.export.sample import sample_patch
@@ -37,7 +37,7 @@ def export(
     record, kept = folder.read_record(run), folder.kept_weights(run)
     method = build_method(record.recipe)
     method.load_state_dict(kept["method"])
-    network = method.exported().eval()
+    network = method.network.eval()
 
     given = merge({"card": record.recipe.card}, read_toml(card_file) if card_file else {})
     card = _card(record, method, kept["position"]["step"], target.resolve().name, override(given, overrides))

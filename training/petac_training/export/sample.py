@@ -7,8 +7,8 @@ import numpy as np
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
 from petac_imaging.resample import resample
 from petac_imaging.volume import Array, Unit, Volume
-from petac_models.normalisation import Normalisation
-from petac_models.tiling import Tiling, cut
+from petac_models.patching.normalisation import Normalisation
+from petac_models.patching.tiling import Tiling, cut
 
 SLICES = 48  # lungs, tumour and liver
 

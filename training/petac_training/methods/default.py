@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Muon, Optimizer
 
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM
-from petac_models.channels import Extra, LogRatio, Offset, RelativeAttenuation
+from petac_models.patching.channels import Extra, LogRatio, Offset, RelativeAttenuation
 from petac_training.method import Batch, Method
 from petac_training.networks.default import Convolution, DefaultNetwork
 

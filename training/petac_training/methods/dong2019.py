@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
-from petac_models.channels import Hounsfield
+from petac_imaging.body import TISSUE_ABOVE_HU
+from petac_models.patching.channels import Hounsfield
 from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
 from petac_training.method import Batch, Method
 from petac_training.networks.dong import Generator, discriminator
 from petac_training.tables import at_least
 
 HOUNSFIELD = Hounsfield()
-TISSUE_HU = -400.0
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Training(Method):
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2
         error_hu = (self.network(batch["input"]).float() - batch["sct"]).abs() * hu_per_unit * batch["seen"]
-        tissue = ((batch["sct"] + 1) * hu_per_unit + HOUNSFIELD.low_hu > TISSUE_HU) * batch["seen"]
+        tissue = ((batch["sct"] + 1) * hu_per_unit + HOUNSFIELD.low_hu > TISSUE_ABOVE_HU) * batch["seen"]
         return {
             "mae_hu": (error_hu.sum(), batch["seen"].sum()),
             "tissue_mae_hu": ((error_hu * tissue).sum(), tissue.sum()),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.optim import Adam, Optimizer
 
-from petac_models.channels import Suv
+from petac_models.patching.channels import Suv
 from petac_training.losses import absolute_error, cross_entropy
 from petac_training.method import Batch, Method
 from petac_training.networks.ma import Generator, PatchGAN

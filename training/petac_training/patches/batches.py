@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from petac_models.tiling import Tiling
+from petac_models.patching.tiling import Tiling
 from petac_training.method import Batch
 from petac_training.patches.source import Source
 from petac_training.recipe import Sampling

@@ -11,8 +11,8 @@ from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
-from petac_models.normalisation import ClippedSuv, Normalisation, Nyul, robust_level
-from petac_models.tiling import Tiling
+from petac_models.patching.normalisation import ClippedSuv, Normalisation, Nyul, robust_level
+from petac_models.patching.tiling import Tiling
 from petac_training.cohort import Exam
 from petac_training.method import Method
 from petac_training.patches.scale import nac_units_per_ac_unit

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from petac_imaging.body import TISSUE_ABOVE_HU
 from petac_imaging.facts import Scanner
 from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.volume import Unit
 from petac_training.cohort import Exam
 
 EXAMS_FOR_A_FACTOR = 12
-TISSUE_HU = -400.0
 
 
 def scanner_factors(exams: Sequence[Exam]) -> dict[Scanner, float]:
@@ -44,6 +44,6 @@ def _bq_per_ml(exam: Exam, name: str) -> float:
 
 def _factor(exam: Exam) -> float:
     ct = exam.volume("ct")
-    tissue = ct.array > TISSUE_HU
-    by_physics = correct_by_physics(exam.volume("nac"), ct).array[tissue].mean()
+    tissue = ct.array > TISSUE_ABOVE_HU
+    by_physics = correct_by_physics(exam.volume("nac"), ct, exam.facts.prone).array[tissue].mean()
     return float(by_physics / exam.array("ac")[tissue].mean()) / _bq_per_ml(exam, "ac")

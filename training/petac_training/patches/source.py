@@ -9,9 +9,9 @@ import numpy as np
 
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Unit, Volume
-from petac_models.channels import Channel
-from petac_models.normalisation import Curve
-from petac_models.tiling import Shape, Tiling, cut
+from petac_models.patching.channels import Channel
+from petac_models.patching.normalisation import Curve
+from petac_models.patching.tiling import Shape, Tiling, cut
 from petac_training.cohort import Exam, read_exam, write_exam
 
 STORED = {"nac": "nac", "ac": "ac", "ct": "ct", "sct": "ct", "pet": "ac"}  # the array behind each part of a batch

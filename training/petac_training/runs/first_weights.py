@@ -20,13 +20,12 @@ def start_from(origin: str, method: Method) -> tuple[tuple[str, ...], tuple[str,
         return (trained_on(record, kept["position"]["step"]),), record.credits
 
     # Imported only here: a machine that trains from nothing needs neither onnx nor pydantic.
-    from petac_models.registry import find_bundle
+    from petac_models.bundles.registry import find_bundle
     from petac_training.export.graph import read_weights
 
     bundle = find_bundle(origin)
     weights = read_weights(bundle.weights())
-    for network in (method.network, method.exported()):
-        _load(network, weights, origin)
+    _load(method.network, weights, origin)
     return (bundle.card.trained_on or f"Model {bundle.card.name}.",), bundle.card.credits
 
 

@@ -17,7 +17,7 @@ from typing import IO, Any
 import torch
 
 from petac_imaging.refusal import Refusal
-from petac_models.tiling import Tiling
+from petac_models.patching.tiling import Tiling
 from petac_training.recipe import Recipe
 from petac_training.tables import from_table
 

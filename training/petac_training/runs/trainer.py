@@ -98,7 +98,7 @@ class Trainer:
         """The middle slice of one patch: each channel of the batch, and of the network's output."""
         patch = self._placed({name: tensor[len(tensor) // 2, None] for name, tensor in batch.items()})
         self.method.eval()
-        patch["output"] = self.method.exported()(patch["input"])
+        patch["output"] = self.method.network(patch["input"])
         self.method.train()
         return {
             f"{name}/{index}": (channel[len(channel) // 2] if channel.dim() == 3 else channel).float().cpu().numpy()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import filled, in_plane, patient_mask, without_table
+from petac_imaging.body import TISSUE_ABOVE_HU, filled, in_plane, patient_mask, without_table
 from petac_imaging.nifti import is_nifti, read_nifti
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import VOXEL_MM, Canvas, canvas_grid
@@ -83,7 +83,7 @@ def place(ct: Volume, patient: str) -> Piece:
     )
     grid = canvas_grid(low_mm + VOXEL_MM, low_mm + placed.extent_mm[0] - 2 * VOXEL_MM)
     ct = resample(replace(ct, grid=placed), grid)
-    core = ndimage.binary_erosion(filled(ct.array > -400, in_plane(grid)), in_plane(grid))
+    core = ndimage.binary_erosion(filled(ct.array > TISSUE_ABOVE_HU, in_plane(grid)), in_plane(grid))
     inside = np.where(core, 1, np.clip((ct.array - AIR_HU) / 920, 0, 1)).astype(np.float32)
     lean = filled(ndimage.binary_closing(core & (ct.array > -20), in_plane(grid), iterations=2), in_plane(grid))
     outline = _outlines(inside > 0.5, grid)

@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass
 
 from petac_imaging.refusal import Refusal
-from petac_models.bundle import Bundle
-from petac_models.card import Card
-from petac_models.registry import find_bundle, installed
+from petac_models.bundles.bundle import Bundle
+from petac_models.bundles.card import Card
+from petac_models.bundles.registry import find_bundle, installed
 from petac_worker.settings.loading import mistake
 from petac_worker.settings.routing import Rule
 from petac_worker.settings.schema import Settings

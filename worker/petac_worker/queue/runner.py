@@ -12,8 +12,8 @@ from sqlalchemy.exc import OperationalError
 
 from petac_imaging.dicom import choose_nac, find_series
 from petac_imaging.refusal import Refusal
+from petac_models.bundles.registry import find_bundle
 from petac_models.model import Model, load_model
-from petac_models.registry import find_bundle
 from petac_worker.jobs import leases, states
 from petac_worker.jobs.leases import LeaseLost
 from petac_worker.logs import describe, log

@@ -55,7 +55,7 @@ class Job(Base):
     received: Mapped[int] = mapped_column(default=0)
     expected: Mapped[int | None]
 
-    plan: Mapped[str]  # digest of the model's hash, the calibration and the options
+    plan: Mapped[str]  # digest of the model's hash and the options
     content: Mapped[str | None]  # digest of the instances, once they are all there
     model: Mapped[str]  # a name or a folder, for the worker to load
     model_name: Mapped[str]

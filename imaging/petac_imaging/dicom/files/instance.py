@@ -43,10 +43,6 @@ class Instance:
         return self.body.file
 
     @property
-    def transfer_syntax_uid(self) -> str:
-        return self.body.syntax
-
-    @property
     def name(self) -> str:
         return "an image" if self.number is None else f"image {self.number}"
 

@@ -11,7 +11,7 @@ from petac_imaging.nifti import write_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume, triple
-from petac_models.normalisation import robust_level
+from petac_models.patching.normalisation import robust_level
 from petac_models.validation.measuring.scan import measure_level
 from petac_models.validation.reference import Reference
 from petac_service.web.kept import LISTING, Sources

@@ -56,11 +56,6 @@ class Curve:
             mapped[inner] = np.interp(array[inner], self.knots, self.values)
         return mapped if self.ceiling is None else mapped.clip(0, self.ceiling, out=mapped)
 
-    @property
-    def air(self) -> float:
-        """What a voxel without activity becomes."""
-        return float(self(np.zeros(1, np.float32))[0])
-
 
 @dataclass(frozen=True)
 class Relative:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petac_models.bundle import Bundle, damaged, sampled
-from petac_models.inference import Network
+from petac_models.bundles.bundle import Bundle, damaged, sampled
+from petac_models.patching.inference import Network
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from petac_models.channels import Channel
-from petac_models.normalisation import ClippedSuv, Normalisation, Nyul
-from petac_models.scope import ANY, CardPart, Evidence, Scope
-from petac_models.tiling import Tiling
+from petac_models.bundles.scope import ANY, CardPart, Evidence, Scope
+from petac_models.patching.channels import Channel
+from petac_models.patching.normalisation import ClippedSuv, Normalisation, Nyul
+from petac_models.patching.tiling import Tiling
 
 FORMAT_VERSION = 1
 CHANNEL_FOR_CORRECTION = {"direct": "pet", "ratio": "log_ratio", "physics": "sct"}

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.volume import Array, Grid, Mask, Volume, triple
-from petac_models.normalisation import robust_level
+from petac_models.patching.normalisation import robust_level
 
 Shape = tuple[int, int, int]
 

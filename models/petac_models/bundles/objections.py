@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from petac_imaging.facts import ScanFacts
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit
-from petac_models.card import Card
-from petac_models.scope import AgeRange, Entry, ScannerEntry
+from petac_models.bundles.card import Card
+from petac_models.bundles.scope import AgeRange, Entry, ScannerEntry
 
 REMEDY = "Choose another model, or override the card."
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from petac_imaging.refusal import Refusal
-from petac_models.bundle import FILES, Bundle, read_bundle
+from petac_models.bundles.bundle import FILES, Bundle, read_bundle
 from petac_models.data_folder import default_data_dir
 
-SHIPPED = Path(__file__).parent / "bundles"
+SHIPPED = Path(__file__).parents[1] / "shipped"
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array
-from petac_models.card import FORMAT_VERSION, Card
+from petac_models.bundles.card import FORMAT_VERSION, Card
 
 CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
 FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)

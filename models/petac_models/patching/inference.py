@@ -9,10 +9,10 @@ import numpy as np
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
-from petac_models.channels import Channel
-from petac_models.fusion import fuse
-from petac_models.normalisation import Normalisation, robust_level
-from petac_models.tiling import Tiling, cut, widened
+from petac_models.patching.channels import Channel
+from petac_models.patching.fusion import fuse
+from petac_models.patching.normalisation import Normalisation, robust_level
+from petac_models.patching.tiling import Tiling, cut, widened
 
 AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
 AIR_SHARE_OF_TOLERANCE = 0.5

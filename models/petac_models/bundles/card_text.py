@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from textwrap import fill
 
-from petac_models.card import Card
-from petac_models.scope import AgeRange, Entry, ScannerEntry
+from petac_models.bundles.card import Card
+from petac_models.bundles.scope import AgeRange, Entry, ScannerEntry
 
 TAKES = {
     "relative": "NAC PET in any units",
