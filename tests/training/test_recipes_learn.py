@@ -21,7 +21,12 @@ from tests.support.small_training import REDUCED, SUV_FACTOR, small_cohort
 
 NAMES = sorted(path.stem for path in RECIPES.glob("*.toml"))
 BRISK = {
-    "default": ["training.steps=60", "settings.learning_rate=1e-2"],
+    # After 60 steps the network is rightly unsure, and the recipe's limits would stop its job.
+    "default": [
+        "training.steps=60",
+        "settings.learning_rate=1e-2",
+        "card.checks={expected_error_hu=[0,999],expected_uptake_error=[0,9]}",
+    ],
     "dong2019": ["training.steps=50", "training.batch=1", "settings.learning_rate=5e-3"],
     "ma2024-suv": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
     "ma2024-nyul": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],

@@ -11,6 +11,7 @@ from petac_models.checks.check import Rule
 
 PIXEL_MM = 12.0
 FAR_MM = 60.0
+ALL_ALIKE = 0.002  # slices that differ less than this, as a cylinder's do, have no order to get wrong
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def slice_disorder(scan: Scan) -> float | None:
     if far < 4:
         return None
     near, distant = (np.square(shapes[step:] - shapes[:-step]).sum(axis=1).mean() for step in (1, far))
-    return float(near / distant) if distant > 0 else 1.0
+    return float(near / distant) if distant > ALL_ALIKE else None
 
 
 SCAN_RULES = (
