@@ -44,7 +44,7 @@ def run(network: DefaultNetwork, source: Path, target: Path) -> None:
 
     overlap = (tiling.overlap[0] / tiling.patch[0], 0.25, 0.25)
     volume = torch.from_numpy(array / level)[None, None]
-    mu, log_gain, offset = sliding_window_inference(volume, tiling.patch, 1, predict, overlap, "gaussian")[0].numpy()
+    mu, log_gain, offset = sliding_window_inference(volume, tiling.patch, 4, predict, overlap, "gaussian")[0].numpy()
 
     def back(values: np.ndarray) -> np.ndarray:
         result = sitk.GetImageFromArray(values)

@@ -1,11 +1,14 @@
 """The shipped model on real scans, through the commands. docs/models.md has the figures themselves."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from petac import load_model, read_series
 from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
 from petac_models.correction import correct
 from tests.support.command_line import petac
 
@@ -31,3 +34,16 @@ def test_real_corrected_pet_is_stopped_by_its_pixels(shared_data, folder):
     with pytest.raises(Refusal) as refusal:
         correct(load_model(), series.volume(), series.facts, override=True)
     assert refusal.value.code == "already_corrected"
+
+
+def test_the_real_scan_gives_the_same_result_in_every_patient_position(shared_data):
+    series, model = read_series(shared_data / "acrin-042" / "nac"), load_model()
+    nac = series.volume()
+    expected = correct(model, nac, series.facts)
+    for flips in ((-1, 1, -1), (1, -1, -1), (-1, -1, 1)):  # feet first; prone; both
+        axes = tuple(map(tuple, np.array(nac.grid.axes) * np.array(flips)[:, None]))
+        corner = nac.grid.position_mm(np.where(np.array(flips) < 0, np.array(nac.grid.shape) - 1, 0))
+        turned = resample(nac, replace(nac.grid, origin_mm=tuple(corner), axes=axes))
+        found = correct(model, turned, replace(series.facts, prone=flips[1] < 0))
+        for ours, theirs in ((found.sct, expected.sct), (found.ac, expected.ac)):
+            assert np.abs(resample(ours, nac.grid).array - theirs.array).max() < 1e-3 * np.ptp(theirs.array)
