@@ -82,8 +82,10 @@ def test_epochs_and_the_best_step(tmp_path, exams):
     def log(step, figures, pictures):
         if pictures:
             errors[step] = figures["validation/nmse"]
+            if step == 20:  # a thousandth of the truth, so that the last step cannot be the best
+                np.save(exams[-1].folder / "ac.npy", np.array(exams[-1].array("ac")) / 1000)
 
-    lines = ("training={steps='none',epochs=6}", "settings.learning_rate=0.3")  # too fast to improve steadily
+    lines = ("training={steps='none',epochs=6}", "settings.learning_rate=0.01")
     train(small_recipe("ma2024-suv", 1, *lines), exams, tmp_path / "run", log=log)
     assert list(errors) == [4, 8, 12, 16, 20, 24]  # 2 exams of 16 slices, 8 slices a batch
     assert folder.kept_weights(tmp_path / "run")["position"]["step"] == min(errors, key=errors.get) != 24
