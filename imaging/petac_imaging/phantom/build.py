@@ -42,14 +42,18 @@ class Build:
     arms_up: bool = True
 
     def trunk(self) -> np.ndarray:
-        """Rows of a tube (see `Canvas.tube`) for the muscle of the trunk and neck."""
-        z, half_width, front, back = _TRUNK.T
+        """The muscle of the trunk and neck."""
+        return self.with_belly(_TRUNK)
+
+    def with_belly(self, outline: np.ndarray) -> np.ndarray:
+        """Rows of a tube (see `Canvas.tube`), from the standard adult's rows of z, half width, front and back."""
+        z, half_width, front, back = outline.T
         belly_mm = self.belly_mm * np.exp(-(((z + 170) / 150) ** 2))
         front = front - belly_mm
         return np.stack([z, 0 * z, (front + back) / 2, half_width + belly_mm / 2, (back - front) / 2], axis=1)
 
     def skin(self) -> np.ndarray:
-        """The same with its fat, which is thickest on the hips and thin on the neck."""
+        """The trunk with its fat, which is thickest on the hips and thin on the neck."""
         rows = self.trunk()
         fat_mm = 2 + self.fat_mm * np.interp(rows[:, 0], [-400, -230, -60, 120, 240], [1.2, 1.3, 0.8, 0.9, 0.35])
         rows[:, 3] += fat_mm

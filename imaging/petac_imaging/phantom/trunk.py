@@ -34,11 +34,7 @@ def spine_y(z: Array) -> Array:
 
 
 def cavity(canvas: Canvas, build: Build) -> Shape:
-    z, half_width, front, back = _CAVITY.T
-    belly_mm = build.belly_mm * np.exp(-(((z + 170) / 150) ** 2))
-    front = front - belly_mm
-    rows = np.stack([z, 0 * z, (front + back) / 2, half_width + belly_mm / 2, (back - front) / 2], axis=1)
-    return canvas.tube(rows, TRUNK_POWER)
+    return canvas.tube(build.with_belly(_CAVITY), TRUNK_POWER)
 
 
 def draw_wall(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
