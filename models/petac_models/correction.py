@@ -11,8 +11,8 @@ from petac_imaging.facts import ScanFacts
 from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resample
-from petac_imaging.volume import Unit, Volume
+from petac_imaging.resample import resample, scaled
+from petac_imaging.volume import AIR_HU, Unit, Volume
 from petac_models.bundles.card import Card
 from petac_models.bundles.objections import objections
 from petac_models.checks.check import Check, apply_rules
@@ -64,7 +64,7 @@ def correct(
         checks += check_result(card, prediction, facts, enforce)
     progress("checks", 1, 1)
     with _timed("correction", timings_s):
-        sct = resample(prediction.sct, nac.grid) if prediction.sct and "sct" in outputs else None
+        sct = _synthetic_ct(prediction.sct, nac) if prediction.sct and "sct" in outputs else None
         ac = _corrected(card.correction, nac, prediction, facts) if "ac" in outputs else None
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
             ac = ac.with_array(ac.array * scale, Unit.BQ_PER_ML)
@@ -80,16 +80,19 @@ def check_result(card: Card, prediction: Prediction, facts: ScanFacts, enforce: 
     return apply_rules(RESULT_RULES, result, card.checks, enforce)
 
 
+def _synthetic_ct(sct: Volume, nac: Volume) -> Volume:
+    """Linear interpolation would blur skin and lungs more than a real CT on this grid does."""
+    result = resample(sct, nac.grid, cubic=True)
+    np.maximum(result.array, AIR_HU, out=result.array)
+    return result
+
+
 def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:
     """On the grid of `nac`. But for the direct route, its fine detail is that image's own."""
     if route == "direct" and prediction.pet:
         return resample(prediction.pet, nac.grid)
     if route == "ratio" and prediction.log_ratio:
-        gain = resample(prediction.log_ratio.with_array(np.exp(prediction.log_ratio.array)), nac.grid)
-        corrected = np.maximum(nac.array, 0) * gain.array
-        if prediction.offset:
-            corrected += resample(prediction.offset, nac.grid).array
-        return nac.with_array(np.maximum(corrected, 0, out=corrected))
+        return scaled(nac, prediction.log_ratio.with_array(np.exp(prediction.log_ratio.array)), prediction.offset)
     assert prediction.sct, "a card's channels always suit its route"
     return correct_by_physics(nac, prediction.sct, facts.prone)
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from petac_imaging.resample import resample
+from petac_imaging.resample import resample, scaled
 from petac_imaging.volume import AXIAL_LPS, Grid, Unit, Volume
 
 shapes = st.tuples(*[st.integers(1, 9)] * 3)
@@ -63,3 +63,27 @@ def test_outside_a_ct_is_air_and_labels_stay_whole():
     assert resample(noise(grid, Unit.HU), wider).array[0].max() == -1000
     labels = Volume(np.indices(grid.shape, np.float32)[2] * 10, grid, Unit.LABEL)
     assert set(np.unique(resample(labels, wider).array)) == {0, 10, 20, 30}
+
+
+@pytest.mark.parametrize("step_mm", [0.7, 2, 5.3])
+def test_slabs_leave_no_seams(monkeypatch, step_mm):
+    volume = noise(Grid((90, 9, 8), (2, 3, 3)))
+    grid = volume.grid.centred((round(200 / step_mm), 12, 7), (step_mm, 2, 4))
+    whole = resample(volume, grid).array
+    monkeypatch.setattr("petac_imaging.resample.SLAB_VOXELS", 1)
+    assert np.allclose(resample(volume, grid).array, whole, atol=1e-6)
+
+
+def test_cubic_interpolation_follows_a_parabola():
+    grid = Grid((1, 1, 12), (1, 1, 1))
+    parabola = Volume(np.arange(12, dtype=np.float32).reshape(grid.shape) ** 2, grid, Unit.PROPORTIONAL)
+    finer = Grid((1, 1, 20), (1, 1, 0.3), (2, 0, 0))
+    assert resample(parabola, finer, cubic=True).array.ravel() == pytest.approx((2 + 0.3 * np.arange(20)) ** 2)
+
+
+def test_scaling_by_a_coarser_factor_gives_no_negative_values():
+    grid = Grid((30, 8, 8), (2, 2, 2))
+    image, factor = noise(grid), noise(grid.with_spacing((5, 5, 5)))
+    image, offset = image.with_array(image.array - 0.2), factor.with_array(0.4 - factor.array)
+    expected = image.array.clip(0) * resample(factor, grid).array + resample(offset, grid).array
+    assert np.allclose(scaled(image, factor, offset).array, expected.clip(0))

@@ -25,11 +25,11 @@ class PhantomScan:
     ct: Volume
 
 
-def demo_scan(seed: int = 0, slices: int = 96) -> PhantomScan:
+def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None) -> PhantomScan:
     """An FDG scan centred on the diaphragm, with a tumour in the right lung. Both PET volumes are in Bq/mL."""
     rng = np.random.default_rng(seed)
     canvas = Canvas.blank(canvas_grid(-slices * _VOXEL_MM / 2, slices * _VOXEL_MM / 2))
-    draw_person(canvas, Build(), rng)
+    draw_person(canvas, build or Build(), rng)
     tumour = canvas.ellipsoid((-78, 20, 60), (14, 14, 14))
     canvas.paint(tumour, 35)
     uptake = paint_uptake(canvas, "FDG", rng)

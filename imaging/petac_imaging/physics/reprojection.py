@@ -8,7 +8,7 @@ from petac_imaging.physics.factors import attenuation, mean_survival, projection
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.reconstruction import osem
 from petac_imaging.physics.table import Table, table_attenuation
-from petac_imaging.resample import resample, smooth
+from petac_imaging.resample import resample, scaled, smooth
 from petac_imaging.volume import Unit, Volume
 
 VOXEL_MM = 5.0
@@ -36,7 +36,7 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     for _ in range(ROUNDS):
         simulated = osem(system, system.project(system.columns(measured * factor)) * survival, ITERATIONS)
         factor *= (target / (smooth(system.image(simulated), 12.0, grid.spacing_mm) + floor)).clip(0.2, 5) ** 0.6
-    return nac.with_array(np.maximum(nac.array, 0) * resample(Volume(factor, grid, Unit.PROPORTIONAL), nac.grid).array)
+    return scaled(nac, Volume(factor, grid, Unit.PROPORTIONAL))
 
 
 def reconstruct_with(activity: Volume, true_ct: Volume, ct: Volume) -> Volume:

@@ -7,6 +7,7 @@ then maps any part of that scan.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ TISSUE_SHARE_OF_LEVEL = 0.4  # in simulated scans, less lets in the halo around 
 NYUL_PERCENTILES = np.linspace(80, 99, 20)
 ENOUGH_VOXELS = 8_000_000
 
+_levels: WeakKeyDictionary[Volume, float] = WeakKeyDictionary()  # one run asks for a scan's level several times
+
 
 def robust_level(volume: Volume) -> float:
     """The typical value of tissue: the median of the voxels above 40 % of that same median.
@@ -26,6 +29,12 @@ def robust_level(volume: Volume) -> float:
     Noisy air and a hot organ can each satisfy that definition too. So the search starts where half the activity lies,
     which air cannot reach, after capping the hottest two litres, so that no organ can.
     """
+    if volume not in _levels:
+        _levels[volume] = _measured_level(volume)
+    return _levels[volume]
+
+
+def _measured_level(volume: Volume) -> float:
     values = _sample(volume.array)
     voxel_ml = volume.grid.voxel_ml * volume.array.size / values.size
     values = np.sort(values[values > 0])

@@ -18,6 +18,8 @@ from petac_worker.settings.schema import Settings
 from petac_worker.site import open_site
 
 LONGEST_PAUSE_S = 30
+# glibc then keeps up to a gigabyte for the next job. In a virtual machine, fresh pages can cost a tenth of a job.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 @contextmanager
@@ -60,7 +62,8 @@ def supervise(settings: Settings, stop: Event) -> None:
 def _run_until(stop: Event, name: str, settings: Settings) -> int:
     # -P keeps the current folder off the import path. In a session of its own, it gets no Ctrl-C from the terminal.
     command = [sys.executable, "-P", "-m", f"{__package__}.process", name]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as child:
+    variables = KEEP_MEMORY | dict(os.environ)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, env=variables) as child:
         assert child.stdin
         log("worker started", worker=name, pid=child.pid)
         with suppress(BrokenPipeError):

@@ -1,18 +1,14 @@
 """The CT Image module."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from pydicom import Dataset
 
 from petac_imaging.dicom.writing.files import Attributes
 from petac_imaging.dicom.writing.template import put
-from petac_imaging.resample import resample
-from petac_imaging.volume import Array, Grid, Volume
+from petac_imaging.volume import Array, Grid
 
 KVP = 120  # at which petac's HU are defined; reconstruction software converts them to attenuation by it
 _INTERCEPT_HU = -1024
-_SLAB_SLICES = 16
 
 
 def describe_ct(template: Dataset) -> None:
@@ -39,11 +35,3 @@ def square_grid(grid: Grid, matrix: int) -> Grid:
     """The same slices and field of view, in square pixels."""
     pixel_mm = max(grid.extent_mm[1:]) / matrix
     return grid.centred((grid.shape[0], matrix, matrix), (grid.spacing_mm[0], pixel_mm, pixel_mm))
-
-
-def slices_on(volume: Volume, grid: Grid) -> Iterator[Array]:
-    """On a grid with the same slices, a few at a time: a total body at 512 x 512 would take a gigabyte."""
-    for start in range(0, grid.shape[0], _SLAB_SLICES):
-        array = volume.array[start : start + _SLAB_SLICES]
-        slab = Volume(array, volume.grid.box((start, 0, 0), (len(array), *volume.grid.shape[1:])), volume.unit)
-        yield from resample(slab, grid.box((start, 0, 0), (len(array), *grid.shape[1:]))).array

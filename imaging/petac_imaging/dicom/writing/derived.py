@@ -16,7 +16,7 @@ from petac_imaging.dicom.suv.body_size import read_height_m
 from petac_imaging.dicom.suv.decay import acquisition_times, series_time
 from petac_imaging.dicom.suv.evidence import Evidence
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
-from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, slices_on, square_grid
+from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, square_grid
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
 from petac_imaging.dicom.writing.inherited import INHERITED_BY_PET, copied_codes, copy_text, inherit, scanner_item
 from petac_imaging.dicom.writing.pet import (
@@ -29,6 +29,7 @@ from petac_imaging.dicom.writing.pet import (
 )
 from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
 from petac_imaging.progress import Progress, no_progress
+from petac_imaging.resample import slabs
 from petac_imaging.volume import Grid, Unit, Volume
 
 _UNCALIBRATED_UNITS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
@@ -78,7 +79,8 @@ def write_synthetic_ct(
     put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
     if (height_mm := source.header.number("TableHeight")) is not None:
         put(template, TableHeight=height_mm)
-    slices = (ct_pixels(hu) | place for hu, place in zip(slices_on(ct, grid), _places(source, grid), strict=True))
+    planes = (hu for _, slab in slabs(ct, grid) for hu in slab)  # a total body at 512 x 512 would take a gigabyte
+    slices = (ct_pixels(hu) | place for hu, place in zip(planes, _places(source, grid), strict=True))
     return _write(template, slices, folder, grid, progress)
 
 

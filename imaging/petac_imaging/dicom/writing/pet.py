@@ -86,7 +86,7 @@ def pet_pixels(array: Array) -> Iterator[Attributes]:
         slope = float(decimal_text(peak / _LARGEST))  # the slope that a reader will see
         if slope.is_integer():  # ITK takes a whole slope in the first file to mean that the series holds integers
             slope = float(decimal_text(slope * 1.0001 + 0.01))
-        stored = np.rint(np.divide(values, slope, dtype=np.float64)).astype(np.int16)
+        stored = np.rint(values / np.float32(slope)).astype(np.int16)
         yield {"PixelData": stored, "RescaleSlope": slope, "ImageIndex": index + 1}
 
 
