@@ -7,9 +7,11 @@ from petac_imaging.nifti import write_nifti
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import Canvas, canvas_grid
 from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.trunk import lung_share
 from petac_imaging.volume import Unit, Volume
 from petac_training.cohort import read_cohort
 from petac_training.simulation.exams import simulate_exam
+from petac_training.simulation.lungs import TISSUE_CM2, inflate, set_density
 from petac_training.simulation.pieces import patient_of, place, read_pieces
 from tests.support.command_line import petac
 
@@ -68,6 +70,30 @@ def test_simulated_exams_vary():
     assert len({exam.groups["scanner type"] for exam, _ in exams}) > 1
     litres = [(arrays["ct"] > -500).sum() * exam.grid.voxel_ml / 1000 for exam, arrays in exams]
     assert max(litres) > 2 * min(litres)
+
+
+def test_fuller_lungs_are_larger_and_lighter():
+    found = []
+    for by_mm in (-10, 6):
+        canvas = Canvas.blank(canvas_grid(-40, 140))
+        draw_person(canvas, Build(), np.random.default_rng(7))
+        inflate(canvas, by_mm)
+        set_density(canvas, np.random.default_rng(0))
+        lung = lung_share(canvas)
+        found.append((lung.sum(), np.median(canvas.hu[lung > 0.99]) + 1000))
+    growth, thinning = np.divide(*found[::-1])
+    assert growth > 1.4
+    assert growth * thinning == pytest.approx(1, abs=0.1)  # the same tissue
+
+
+def test_the_real_chests_hold_about_the_lung_tissue_that_is_simulated(shared_data):
+    chests = [piece for piece in read_pieces(shared_data / "ct") if piece.levels_mm[0] < 0 < piece.levels_mm[-1] - 150]
+    assert len(chests) >= 4
+    tissue_cm2 = []
+    for piece in chests:
+        lung = (piece.inside > 0.99) & (piece.hu < -350)
+        tissue_cm2.append(lung.sum(axis=(1, 2)).max() * 0.4**2 * (1 + np.median(piece.hu[lung]) / 1000))
+    assert np.median(tissue_cm2) == pytest.approx(TISSUE_CM2, rel=0.2)
 
 
 def test_bad_folders_are_refused(tmp_path):

@@ -7,12 +7,13 @@ from scipy import ndimage
 
 from petac_imaging.body import filled, in_plane
 from petac_imaging.phantom.build import Build, random_build
-from petac_imaging.phantom.canvas import VOXEL_MM, Canvas, Organ, canvas_grid, coverage
+from petac_imaging.phantom.canvas import Canvas, Organ, canvas_grid
 from petac_imaging.phantom.head import SCALP
 from petac_imaging.phantom.limbs import draw_arms, draw_hip_prosthesis
 from petac_imaging.phantom.person import draw_person
-from petac_imaging.phantom.trunk import cavity, lung_share, spine_y
+from petac_imaging.phantom.trunk import cavity, spine_y
 from petac_imaging.volume import AIR_HU
+from petac_training.simulation.lungs import add_fluid, inflate, set_density
 from petac_training.simulation.pieces import Piece
 
 _ARMPIT_MM = 85.0
@@ -29,11 +30,14 @@ def draw_anatomy(low_mm: float, high_mm: float, piece: Piece | None, rng: np.ran
     draw_person(canvas, build, rng)
     if piece is not None:
         _join(canvas, build, piece, rng)
+    # Fat presses on the lungs, and the procedural ones are drawn at a deeper breath than most of the CTs show.
+    inflate(canvas, rng.normal(0.5 - build.fat_mm / 7 - 5.5 * (piece is None), 4.5))
     if not build.arms_up:
         draw_arms(canvas, build, rng)
     if rng.random() < (0.1 if piece is None else 0.4):
         _fatten(canvas, build, rng)
-    _vary_lungs(canvas, build, rng)
+    set_density(canvas, rng)
+    add_fluid(canvas, rng)
     if rng.random() < 0.05:
         draw_hip_prosthesis(canvas, rng.choice([-1, 1]))
     return canvas, build
@@ -97,34 +101,3 @@ def _fatten(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
     amount *= np.interp(canvas.z, [-900, -500, 150, 280], [0.1, 1, 1, 0]).astype(np.float32)
     depth_mm = (nearness - np.maximum(0.5 - amount, 0.04)) * 70 - 20 * (amount < 0.03)
     canvas.paint(((slice(None),) * 3, depth_mm), build.fat_hu, flesh=True)
-
-
-def _vary_lungs(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
-    """Set the density of free breathing, and add effusions, consolidation or a missing lung."""
-    lung = lung_share(canvas)
-    if lung.sum() < 500:
-        return
-    # A diagnostic CT is taken at full inspiration, when the lungs are lighter than during a PET.
-    change_hu = build.lung_hu - np.median(canvas.hu[lung > 0.99]) + rng.uniform(0, 35) * canvas.noise(rng, 70)
-    canvas.hu += lung * change_hu * (canvas.hu > -975)
-    side = rng.choice([-1, 1]) * canvas.x > 0
-    fluid_mm: np.float32 | np.ndarray = np.float32(-99)
-    if (draw := rng.random()) < 0.12:
-        fluid_mm = canvas.y - rng.uniform(15, 70) - 0.2 * canvas.z - 99 * (~side & (rng.random() < 0.6))
-    elif draw < 0.15:
-        fluid_mm = np.where(side, 99, -99)
-    elif draw < 0.3:
-        fluid_mm = 14 * (canvas.noise(rng, 55) - rng.uniform(0.8, 1.8)) - 99 * ~side
-    # A blurred lung reaches the voxels that it shares with the chest wall, which would stay as a dark seam.
-    fluid = coverage(fluid_mm) * (ndimage.maximum_filter(lung, 3) if draw < 0.3 else 0) * (canvas.hu < 0)
-    canvas.hu += fluid * (15 - canvas.hu)
-    np.maximum(canvas.hu, AIR_HU, out=canvas.hu)
-
-
-def breathe(canvas: Canvas, arrays: list[np.ndarray], rng: np.random.Generator) -> None:
-    """Blur along z around the diaphragm, in place."""
-    weight = np.exp(-(((canvas.z + 20) / 110) ** 2)) * np.exp(-((canvas.x / 130) ** 6)) * coverage((75 - canvas.y) / 6)
-    sigma = rng.uniform(1, 7) / VOXEL_MM
-    if weight.max() > 0.05:
-        for array in arrays:
-            array += weight * (ndimage.gaussian_filter1d(array, sigma, axis=0, mode="nearest", truncate=2) - array)

@@ -16,7 +16,8 @@ from petac_imaging.physics.table import table_attenuation
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.volume import AIR_HU, Array, Grid, Unit, Volume
 from petac_training.cohort import Exam, Split, write_exam
-from petac_training.simulation.anatomy import breathe, draw_anatomy
+from petac_training.simulation.anatomy import draw_anatomy
+from petac_training.simulation.lungs import breathe
 from petac_training.simulation.pieces import Piece
 from petac_training.simulation.posing import Warp, add_lesions, random_warp
 from petac_training.simulation.scanners import SCANNER_TYPES, bed_sensitivity, random_protocol, random_table
@@ -26,6 +27,7 @@ MATRIX = 128
 SUV_FACTOR = 2.8e-4
 TRAINING_SLICES = 36
 HELD_OUT_EVERY = 40
+MOST_HELD_OUT = 40  # in each of the two splits
 REGIONS = {1: "legs", 2: "pelvis", 3: "abdomen", 4: "chest", 5: "head and neck", 6: "lung", 7: "liver", 8: "brain"}
 _REGION_LEVELS_MM = [-450, -230, -20, 205]
 _CLINICAL_RANGES_MM = [(-560, 370), (-560, 370), (-560, 510), (-1280, 510), (-200, 280)]
@@ -45,13 +47,17 @@ def simulate_cohort(
     clinical length for validation and test, built on the held-out patients only.
     """
     for number in range(count):
-        splits: dict[int, Split] = {1: "validation", 2: "test"}
-        split = splits.get(number % HELD_OUT_EVERY, "train")
-        exam_folder = folder / f"sim-{seed}-{number:05d}"
-        if not (exam_folder / "exam.json").exists():
-            choice = [piece for piece in pieces if (piece.patient in held_out) == (split != "train")]
-            write_exam(*simulate_exam(choice, split, exam_folder, np.random.default_rng([seed, number])))
+        _add_exam(pieces, held_out, folder, seed, number)
         progress("Simulating", number + 1, count)
+
+
+def _add_exam(pieces: Sequence[Piece], held_out: set[str], folder: Path, seed: int, number: int) -> None:
+    splits: dict[int, Split] = {1: "validation", 2: "test"} if number < HELD_OUT_EVERY * MOST_HELD_OUT else {}
+    split = splits.get(number % HELD_OUT_EVERY, "train")
+    exam_folder = folder / f"sim-{seed}-{number:05d}"
+    if not (exam_folder / "exam.json").exists():
+        choice = [piece for piece in pieces if (piece.patient in held_out) == (split != "train")]
+        write_exam(*simulate_exam(choice, split, exam_folder, np.random.default_rng([seed, number])))
 
 
 def simulate_exam(
@@ -68,7 +74,7 @@ def simulate_exam(
     uptake = paint_uptake(canvas, tracer, rng)
     breathe(canvas, [canvas.hu, uptake], rng)
     warp = random_warp(canvas, grid, level_mm, stretch, rng)
-    hu, suv, inside = warp(canvas.hu, AIR_HU), warp(uptake), warp(canvas.inside)
+    hu, suv, inside = warp.sharply(canvas.hu, AIR_HU), warp(uptake), warp(canvas.inside)
     lesion_count = rng.poisson(rng.choice([0.3, 1.5, 5]) if split == "train" else 8)
     lesions, records = add_lesions(hu, suv, inside, SCAN_VOXEL_MM, lesion_count, rng)
 
@@ -84,12 +90,13 @@ def simulate_exam(
 
     # Normalisation leaves each slice's gain a little off.
     gain = (1 + rng.uniform(0, 0.03) * rng.standard_normal((slices, 1, 1), dtype=np.float32)) / SUV_FACTOR
-    arrays = {"nac": nac.array * gain, "ac": ac.array * gain, "ct": hu}
+    arrays: dict[str, np.ndarray] = {"nac": nac.array * gain, "ac": ac.array * gain, "ct": hu}
     units = {"nac": Unit.BQ_PER_ML, "ac": Unit.BQ_PER_ML, "ct": Unit.HU}
     if split != "train":
         arrays |= {"lesions": lesions, "regions": _regions(canvas, warp, hu, inside)}
         units |= {"lesions": Unit.LABEL, "regions": Unit.LABEL}
-    facts = ScanFacts(Scanner("petac", "simulator", units="BQML"), tracer, "F-18", 60.0, suv_factor=SUV_FACTOR)
+    scanner = Scanner("petac", "simulator", units="BQML")
+    facts = ScanFacts(scanner, tracer, "F-18", 60.0, suv_factor=SUV_FACTOR, prone=prone)
     groups = {"tracer": tracer, "scanner type": scanner_type, "arms": "up" if build.arms_up else "down"}
     patient = piece.patient if piece else folder.name
     described = (REGIONS, records) if split != "train" else ({}, {})

@@ -68,11 +68,14 @@ def place(ct: Volume, patient: str) -> Piece:
     body = patient_mask(ct)
     profile = _profile(ct.array, body)
     standard_levels_mm, standard = _standard_profile()
+    # The ends count most, since the procedural anatomy is joined on there.
+    from_end_mm = VOXEL_MM * np.minimum(np.arange(len(profile)), np.arange(len(profile))[::-1])
+    weights = 1 + 4 * np.exp(-from_end_mm / 25)
 
     def mismatch(low_mm: float, stretch: float) -> float:
         levels_mm = low_mm + VOXEL_MM * stretch * np.arange(len(profile))
         expected = np.stack([np.interp(levels_mm, standard_levels_mm, column) for column in standard.T], axis=1)
-        return float(np.abs(profile - expected).sum(axis=1).mean() + 0.25 * abs(np.log(stretch)))
+        return float(np.average(np.abs(profile - expected).sum(axis=1), weights=weights) + 0.25 * abs(np.log(stretch)))
 
     candidates = [(low_mm, stretch) for low_mm in range(-1250, 420, 8) for stretch in (0.8, 0.87, 0.94, 1.0, 1.07)]
     low_mm, stretch = min(candidates, key=lambda candidate: mismatch(*candidate))

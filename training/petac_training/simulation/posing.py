@@ -20,6 +20,10 @@ class Warp:
         order = 0 if array.dtype == np.uint8 else 1
         return ndimage.map_coordinates(array, self.indices, order=order, cval=outside)
 
+    def sharply(self, array: Array, outside: float) -> Array:
+        """Less the blur of the interpolation, a sixth of a voxel squared. Nothing comes out below `outside`."""
+        return np.maximum(self(array - ndimage.laplace(array, mode="nearest") / 12, outside), outside)
+
 
 def random_warp(canvas: Canvas, grid: Grid, level_mm: float, stretch: float, rng: np.random.Generator) -> Warp:
     """`level_mm` of the canvas comes to the middle of the scan, and 1 mm of the scan covers `stretch` mm of it."""
