@@ -1,4 +1,4 @@
-"""Train each paper recipe for a fixed time, export and evaluate it, and print the table of docs/papers.md.
+"""Train each paper recipe for about half an hour, export and evaluate it, and print the table of docs/papers.md.
 
     python benchmarks/recipes.py --cohort SIMULATED --real DICOM_FOLDER -o WORK
 
@@ -7,6 +7,7 @@ What is finished in WORK is kept, so the same command goes on after an interrupt
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,10 +15,19 @@ from pathlib import Path
 
 from petac_models.bundles.registry import find_bundle
 
-# Simulated training exams are slabs of 128 x 128 voxels, and shorter than 64 slices.
-_MA = ["tiling.patch=[1,128,128]", "settings={width=32,levels=7}", "training={validate_every=250,validation_exams=6}"]
+# Each takes about 30 minutes of one core. Simulated training exams are short slabs of 128 x 128 voxels, each from
+# another scanner, so a batch is drawn from all of them: one exam's slices would mislead batch normalisation.
+_MA = [
+    "tiling.patch=[1,128,128]",
+    "settings={width=24,levels=7}",
+    "training={steps=4600,validate_every=200}",
+]
 CHANGES = {
-    "dong2019": ["tiling.patch=[32,64,64]", "training={batch=1,validate_every=1000,validation_exams=1}"],
+    "dong2019": [
+        "tiling.patch=[32,48,48]",
+        "settings={width=8,growth=16,learning_rate=1e-3,steps_without_cycle=2000}",
+        "training={batch=1,steps=8000,validate_every=1000}",
+    ],
     "ma2024-suv": _MA,
     "ma2024-nyul": _MA,
 }
@@ -34,12 +44,15 @@ def petac(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "petac", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
-def trained(recipe: str, cohort: Path, minutes: float, work: Path) -> Path:
+def trained(recipe: str, cohort: Path, work: Path) -> Path:
     run, bundle = work / "runs" / recipe, work / "bundles" / recipe
     if not (bundle / "card.json").exists():
-        changes = [f"--set={line}" for line in CHANGES[recipe]]
-        petac("train", recipe, "--cohort", cohort, "-o", run, "--minutes", minutes, *changes)
-        petac("export", run, "-o", bundle, f"--set=card.trained_on='The run took {minutes:g} minutes.'")
+        changes = [f"--set={line}" for line in ["sampling.order='random'", *CHANGES[recipe]]]
+        before = os.times()
+        petac("train", recipe, "--cohort", cohort, "-o", run, *changes)
+        after = os.times()
+        minutes = (after.children_user + after.children_system - before.children_user - before.children_system) / 60
+        petac("export", run, "-o", bundle, f"--set=card.trained_on='{minutes:.0f} processor minutes.'")
     return bundle
 
 
@@ -64,13 +77,12 @@ def main() -> None:
     parser.add_argument("--held-out", type=Path, help="a cohort whose test split is scored; by default the same one")
     parser.add_argument("--real", type=Path, help="DICOM exams with NAC, corrected PET and CT")
     parser.add_argument("-o", "--out", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--recipes", nargs="+", choices=["default", *CHANGES], default=["default", *CHANGES])
     given = parser.parse_args()
 
     rows = []
     for recipe in given.recipes:  # the default recipe's row is that of the shipped model
-        model = trained(recipe, given.cohort, given.minutes, given.out) if recipe in CHANGES else recipe
+        model = trained(recipe, given.cohort, given.out) if recipe in CHANGES else recipe
         for name, scans in (("simulated", given.held_out or given.cohort), ("real", given.real)):
             if scans:
                 rows.append(row(model, scans, given.out / "reports" / f"{recipe}-{name}"))

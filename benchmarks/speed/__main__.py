@@ -1,58 +1,41 @@
-"""The shipped model through each interface, beside the usual pipeline: the table of docs/performance.md."""
+"""Time petac beside the usual pipeline, Orthanc and pydicom, and print the table behind docs/performance.md."""
 
 import argparse
-import shutil
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed.interfaces import Way, ways
-from petac_imaging.dicom.writing.phantom import write_phantom_series
-from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
-from petac_imaging.resample import resample
-from tests.support.gateway import Gateway
-from tests.support.processes import free_port
+from benchmarks.speed.measuring import print_heading
+from benchmarks.speed.pipelines import time_model, time_scaling
+from benchmarks.speed.scans import SCANS
+from benchmarks.speed.service import time_service
+from benchmarks.speed.training import PAPERS, paper_bundle, time_training
 
-# shape, and voxel size in mm
-SCANS = {
-    "small": ((135, 128, 128), (3.27, 4.69, 4.69)),
-    "usual": ((400, 256, 256), (2.79, 2.73, 2.73)),
-    "total-body": ((1000, 440, 440), (1.65, 1.65, 1.65)),
-}
-
-
-def write_scan(size: str, folder: Path) -> Path:
-    shape, spacing_mm = SCANS[size]
-    nac = demo_scan(slices=round(shape[0] * spacing_mm[0] / 5)).nac
-    write_phantom_series(resample(nac, nac.grid.centred(shape, spacing_mm)), folder, suv_factor=DEMO_SUV_FACTOR)
-    return folder
-
-
-def seconds(way: Way, scan: Path, out: Path) -> float:
-    began = time.perf_counter()
-    way(scan, out)
-    taken_s = time.perf_counter() - began
-    shutil.rmtree(out)
-    return taken_s
+PARTS = ("default", *PAPERS, "scaling", "service", "training")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--sizes", nargs="+", choices=SCANS, default=list(SCANS))
-    parser.add_argument("--repeats", type=int, default=2, help="the shortest time counts")
+    parser.add_argument("--repeats", type=int, default=2, help="of the shipped model's rows; the shortest time counts")
+    parser.add_argument("--ct", type=Path, default=Path("../shared/data/ct"), help="as for `petac simulate`")
+    parser.add_argument("--work", type=Path, help="keeps the scans and the papers' bundles for the next run")
     given = parser.parse_args()
-    dicom = {"port": free_port(), "callers": {"SCANNER": "127.0.0.1"}}
-    with TemporaryDirectory() as scratch, Gateway(Path(scratch), model="default", dicom=dicom) as gateway:
-        rows, cells = ways(gateway.wait_ready()), {}
-        for size in given.sizes:
-            scan, baseline_s = write_scan(size, Path(scratch, size)), 0.0
-            for name, way in rows.items():
-                taken_s = min(seconds(way, scan, Path(scratch, "out")) for _ in range(given.repeats))
-                baseline_s = taken_s if name.startswith("Baseline") else baseline_s
-                cells[name, size] = f"{taken_s:.1f} s ({baseline_s / taken_s:.1f}x)"
-    print(f"| | {' | '.join(given.sizes)} |\n|{'---|' * (1 + len(given.sizes))}")
-    for name in rows:
-        print(f"| {name} | {' | '.join(cells[name, size] for size in given.sizes)} |")
+    with TemporaryDirectory() as scratch:
+        work = (given.work or Path(scratch)).resolve()
+        work.mkdir(parents=True, exist_ok=True)
+        print_heading()
+        for part in given.parts:
+            if part == "default":
+                time_model(part, work, given.sizes, given.repeats)
+            elif part in PAPERS:
+                time_model(str(paper_bundle(part, given.ct, work)), work, given.sizes, 1)
+            elif part == "scaling":
+                time_scaling(work, given.repeats)
+            elif part == "service":
+                time_service(work)
+            else:
+                time_training(given.ct, work)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""The shipped weights in the usual pipeline: pydicom, SimpleITK, and MONAI's sliding window in float32 PyTorch.
+"""A bundle's weights in the usual pipeline: pydicom, SimpleITK, and MONAI's sliding window in float32.
 
-It takes the card's patch, overlap along the body and mirrored pass, and makes no checks and no picture.
+It takes the card's patch, overlap, mirrored pass and physics, and makes no checks and no picture.
 """
 
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,48 +12,79 @@ import torch
 from monai.inferers import sliding_window_inference
 
 from benchmarks.speed.plain import read, write
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM, mu_to_hu
+from petac_imaging.phantom.scan import DEMO_SUV_FACTOR
+from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.bundles.registry import find_bundle
+from petac_models.bundles.bundle import Bundle
+from petac_models.bundles.card import Card
 from petac_models.patching.normalisation import robust_level
-from petac_training.export.graph import read_weights
-from petac_training.networks.default import DefaultNetwork
+from petac_models.runtimes.offline import import_onnxruntime
+from petac_training.method import build_method
+from petac_training.recipe import load_recipe
+from petac_training.runs.first_weights import start_from
+
+Network = Callable[[torch.Tensor], torch.Tensor]
+USUAL_OVERLAP = 0.25  # MONAI's default
 
 
-def load_network() -> DefaultNetwork:
-    weights = read_weights(find_bundle("default").weights())
-    network = DefaultNetwork(len(weights["stem.bias"])).eval()
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    return network
+def in_torch(bundle: Bundle) -> Network:
+    """For a bundle that is named after its recipe."""
+    method = build_method(load_recipe(bundle.card.name))
+    start_from(str(bundle.folder), method)
+    return method.network.eval()
+
+
+def in_onnxruntime(bundle: Bundle) -> Network:
+    session = import_onnxruntime().InferenceSession(bundle.weights(), providers=["CPUExecutionProvider"])
+    return lambda patches: torch.from_numpy(session.run(None, {"input": patches.numpy()})[0])
+
+
+def run(network: Network, card: Card, source: Path, target: Path) -> None:
+    slices, nac = read(source)
+    step_mm = float(slices[1].ImagePositionPatient[2]) - float(slices[0].ImagePositionPatient[2])
+    own_mm = (step_mm, *map(float, slices[0].PixelSpacing))
+    image = sitk.GetImageFromArray(nac)
+    image.SetSpacing(own_mm[::-1])
+    spacing_mm = tuple(wanted or own for wanted, own in zip(card.tiling.spacing_mm, own_mm, strict=True))
+    shape = np.rint(np.multiply(nac.shape, own_mm) / spacing_mm).astype(int).tolist()
+    working = image if spacing_mm == own_mm else sitk.Resample(image, shape[::-1], outputSpacing=spacing_mm[::-1])
+    volume = Volume(sitk.GetArrayFromImage(working) * DEMO_SUV_FACTOR, Grid(tuple(shape), spacing_mm), Unit.SUV_BW)
+    raw = _sliding_window(network, card, card.normalisation.for_scan(volume)(volume.array))
+    found = {channel.name: channel.decode(values) for channel, values in zip(card.channels, raw, strict=False)}
+
+    def back(values: np.ndarray) -> np.ndarray:
+        if working is image:
+            return values
+        result = sitk.GetImageFromArray(values)
+        result.CopyInformation(working)
+        return sitk.GetArrayFromImage(sitk.Resample(result, image))
+
+    if "sct" in found:
+        write(slices, back(found["sct"]), target / "sct")
+    if card.correction == "ratio":
+        offset = found["offset"] * (robust_level(volume) / DEMO_SUV_FACTOR)
+        corrected = np.maximum(nac * back(np.exp(found["log_ratio"])) + back(offset), 0)
+    elif card.correction == "physics":
+        measured = Volume(nac, volume.grid.centred(nac.shape, own_mm), Unit.BQ_PER_ML)
+        corrected = correct_by_physics(measured, volume.with_array(found["sct"], Unit.HU)).array
+    else:
+        corrected = back(found["pet"])
+    write(slices, corrected, target / "ac")
 
 
 @torch.inference_mode()
-def run(network: DefaultNetwork, source: Path, target: Path) -> None:
-    tiling = find_bundle("default").card.tiling
-    slices, nac = read(source)
-    image = sitk.GetImageFromArray(nac)
-    step_mm = float(slices[1].ImagePositionPatient[2]) - float(slices[0].ImagePositionPatient[2])
-    image.SetSpacing([*map(float, slices[0].PixelSpacing), step_mm])
-    size = np.ceil(np.multiply(image.GetSize(), image.GetSpacing()) / tiling.spacing_mm).astype(int).tolist()
-    coarse = sitk.Resample(image, size, outputSpacing=tiling.spacing_mm)
-    array = sitk.GetArrayFromImage(coarse)
-    level = robust_level(Volume(array, Grid(array.shape, tiling.spacing_mm), Unit.PROPORTIONAL))
+def _sliding_window(network: Network, card: Card, array: np.ndarray) -> np.ndarray:
+    tiling = card.tiling
 
-    def predict(patch: torch.Tensor) -> torch.Tensor:
-        return ((network(patch) + network(patch.flip(-1)).flip(-1)) / 2 if tiling.mirror else network(patch))[:, :3]
+    def predict(patches: torch.Tensor) -> torch.Tensor:
+        if tiling.patch[0] == 1:
+            return network(patches[:, :, 0])[:, :, None]
+        found = (network(patches) + network(patches.flip(-1)).flip(-1)) / 2 if tiling.mirror else network(patches)
+        return found[:, :3]  # the others are for the checks
 
-    overlap = (tiling.overlap[0] / tiling.patch[0], 0.25, 0.25)
-    volume = torch.from_numpy(array / level)[None, None]
-    mu, log_gain, offset = sliding_window_inference(volume, tiling.patch, 4, predict, overlap, "gaussian")[0].numpy()
-
-    def back(values: np.ndarray) -> np.ndarray:
-        result = sitk.GetImageFromArray(values)
-        result.CopyInformation(coarse)
-        return sitk.GetArrayFromImage(sitk.Resample(result, image))
-
-    write(slices, mu_to_hu(back(mu) * WATER_MU_PER_CM), target / "sct")
-    write(slices, np.maximum(nac * back(np.exp(log_gain)) + back(offset * level), 0), target / "ac")
-
-
-if __name__ == "__main__":
-    run(load_network(), *map(Path, sys.argv[1:]))
+    # A card that crops to the body may ask for a wide overlap in the plane, which it then hardly ever needs.
+    along, *across = np.divide(tiling.overlap, tiling.patch).tolist()
+    overlap = (along, *(min(share, USUAL_OVERLAP) for share in across))
+    batch = 8 if tiling.patch[0] == 1 else 4
+    volume = torch.from_numpy(array)[None, None]
+    return sliding_window_inference(volume, tiling.patch, batch, predict, overlap, "gaussian")[0].numpy()

@@ -1,6 +1,5 @@
-"""Reading and writing a series as a short pydicom script does. Run by itself, it reads one and writes it twice."""
+"""Reading and writing a series as a short pydicom script does."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +23,7 @@ def write(slices: list[pydicom.Dataset], array: np.ndarray, folder: Path) -> Non
         dataset.save_as(folder / f"{index}.dcm")
 
 
-if __name__ == "__main__":
-    source, target = map(Path, sys.argv[1:])
-    headers, values = read(source)
+def copy(source: Path, target: Path) -> None:
+    slices, values = read(source)
     for name in ("sct", "ac"):
-        write(headers, values, target / name)
+        write(slices, values, target / name)

@@ -1,0 +1,47 @@
+"""One simulated site with a hidden scale: calibrate the shipped model there, then adapt it on twenty of the exams.
+
+These are the figures of docs/validate.md and docs/training.md.
+"""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.recipes import petac
+from petac_imaging.dicom.writing.phantom import write_phantom_series
+from petac_imaging.phantom.build import random_build
+from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
+from petac_imaging.volume import Unit
+
+HIDDEN_SCALE = 317
+EXAMS, STEPS = 30, 300
+FIGURES = ("mae_hu", "shape_only_nmse_percent", "shape_only_lung_percent", "shape_only_tumour_percent")
+
+
+def write_exam(number: int, folder: Path) -> Path:
+    scan = demo_scan(100 + number, 48, random_build(np.random.default_rng(number)))
+    nac = scan.nac.with_array(scan.nac.array / HIDDEN_SCALE, Unit.PROPORTIONAL)
+    for kind, volume in (("nac", nac), ("ac", scan.ac), ("ct", scan.ct)):
+        write_phantom_series(volume, folder / kind, kind, exam=str(number), suv_factor=DEMO_SUV_FACTOR)
+    return folder
+
+
+def main(work: Path) -> None:
+    exams = [write_exam(number, work / "site" / str(number)) for number in range(EXAMS)]
+    print(f"The hidden scale is {HIDDEN_SCALE}.", flush=True)
+    petac("calibrate", *exams[:10], "--accept", "--data-dir", work / "data")
+    cohort, adapted = work / "cohort", work / "adapted"
+    petac("prepare", work / "site", "-o", cohort, "--split", "67,0,33")
+    petac("train", "default", "--from", "default", "--cohort", cohort, "-o", work / "run", "--steps", STEPS)
+    petac("export", work / "run", "-o", adapted)
+    for model, report in (("default", work / "before"), (adapted, work / "after")):
+        petac("evaluate", cohort, "--model", model, "-o", report, "--no-noise-test")
+        figures = json.loads((report / "report.json").read_bytes())["overall"]["figures"]
+        print(report.name, {name: figures[name] for name in FIGURES})
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,32 @@
+"""The simulated scans that are timed."""
+
+from functools import cache
+from pathlib import Path
+
+from petac_imaging.dicom.writing.phantom import write_phantom_series
+from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, PhantomScan, demo_scan
+from petac_imaging.resample import resample
+
+# shape, and voxel size in mm
+SCANS = {
+    "small": ((135, 128, 128), (3.27, 4.69, 4.69)),
+    "usual": ((400, 256, 256), (2.79, 2.73, 2.73)),
+    "total-body": ((1000, 440, 440), (1.65, 1.65, 1.65)),
+}
+_TENTH = {"tenth": ((100, 440, 440), (1.65, 1.65, 1.65))}
+
+
+@cache
+def _phantom(slices: int) -> PhantomScan:
+    return demo_scan(slices=slices)
+
+
+def scan_folder(work: Path, size: str, exam: str = "demo", kind: str = "nac") -> Path:
+    """Written on first use. Another `exam` gives other UIDs."""
+    folder = work / "scans" / f"{size}-{exam}" / kind
+    if not folder.exists():
+        shape, spacing_mm = (SCANS | _TENTH)[size]
+        volume = getattr(_phantom(round(shape[0] * spacing_mm[0] / 5)), kind)
+        volume = resample(volume, volume.grid.centred(shape, spacing_mm))
+        write_phantom_series(volume, folder, kind, exam=exam, suv_factor=DEMO_SUV_FACTOR)
+    return folder
