@@ -20,7 +20,7 @@ from petac_models.bundles.registry import find_bundle
 _MA = [
     "tiling.patch=[1,128,128]",
     "settings={width=24,levels=7}",
-    "training={steps=4600,validate_every=200}",
+    "training={steps=4000,validate_every=200}",
 ]
 CHANGES = {
     "dong2019": [

@@ -77,6 +77,7 @@ def _sliding_window(network: Network, card: Card, array: np.ndarray) -> np.ndarr
     tiling = card.tiling
 
     def predict(patches: torch.Tensor) -> torch.Tensor:
+        patches = torch.cat([patches, *[torch.zeros_like(patches)] * len(card.hints)], dim=1)  # the scans have no septa
         if tiling.patch[0] == 1:
             return network(patches[:, :, 0])[:, :, None]
         found = (network(patches) + network(patches.flip(-1)).flip(-1)) / 2 if tiling.mirror else network(patches)

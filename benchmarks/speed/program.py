@@ -31,6 +31,7 @@ def load(way: str, model_name: str) -> tuple[Way, str]:
         return lambda scan, out: baseline.run(network, bundle.card, scan, out), "f32"
 
     import petac
+    import petac_worker.pipeline.process  # noqa: F401 (the first run would import it)
     from petac_models.model import load_model
 
     model = replace(load_model(model_name, "cpu", exact=way == "petac-f32"), skip_air=True)

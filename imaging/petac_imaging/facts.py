@@ -28,3 +28,4 @@ class ScanFacts:
     # which is no true SUV until a calibration has scaled it.
     suv_factor: float | None = None
     prone: bool = False  # face down, so that the table lies in front of the patient
+    septa: bool = False  # the header says that the scan was acquired in 2D, where far fewer counts are scatter

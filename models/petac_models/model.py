@@ -22,6 +22,7 @@ from petac_models.bundles.registry import find_bundle
 from petac_models.bundles.self_test import Deviation, self_test
 from petac_models.data_folder import default_data_dir
 from petac_models.patching.channels import Suv
+from petac_models.patching.hints import hint_values
 from petac_models.patching.inference import Network, infer
 from petac_models.patching.normalisation import robust_level
 from petac_models.runtimes.cpu import Cpu
@@ -71,7 +72,8 @@ class Model:
         factor = suv_per_unit(card, nac.unit, facts)
         nac = _on_model_grid(card, nac)
         scaled = nac if factor == 1 else nac.with_array(nac.array * factor)
-        arrays = infer(self.network, scaled, card.tiling, card.normalisation, card.channels, progress, self.skip_air)
+        network = self.network.told(hint_values(card.hints, facts))
+        arrays = infer(network, scaled, card.tiling, card.normalisation, card.channels, progress, self.skip_air)
         volumes = {channel.name: nac.with_array(arrays[channel.name], channel.unit) for channel in card.channels}
         notes = (*unconfirmed(card, facts), *_clip_notes(card, volumes))
         sct, log_ratio, offset, pet = (volumes.pop(name, None) for name in ("sct", "log_ratio", "offset", "pet"))
@@ -114,7 +116,7 @@ def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool, cache_dir: Path) -> 
         if precision != "f32" and too_coarse.is_file():
             continue
         try:
-            network = runtime.compile(weights, bundle.card.tiling.network_patch, precision)
+            network = runtime.compile(weights, bundle.card.input_shape, precision)
         except NoCuda:
             raise
         except RuntimeError as error:

@@ -125,3 +125,13 @@ def test_a_lesion_comes_from_the_measured_image_alone(model, scan):
     survival = mean_survival(projector(128, 5.0), hu_to_mu(scan.ct.array[at[0], None]))[0, *at[1:]]
     assert 0.7 < survival * change[at] / spot[at] < 1.7  # the table adds a tenth or more
     assert np.abs(change[distance_mm > 20]).max() < 0.1 * change[at]
+
+
+def test_told_of_septa_the_model_takes_less_scatter_away(model, scan):
+    """The demo's scanner has as little scatter as one with septa."""
+    body = body_mask(scan.ct)
+    untold, told = (
+        correct(model, scan.nac, replace(ADULT, septa=septa), ["ac"]).ac.array[body].mean() for septa in (False, True)
+    )
+    assert told > 1.02 * untold
+    assert told == pytest.approx(scan.ac.array[body].mean(), rel=0.1)

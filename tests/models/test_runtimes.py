@@ -72,7 +72,7 @@ def test_a_gpu_that_is_not_there_is_an_error_and_never_the_cpu(tmp_path):
     with pytest.raises(OSError, match="reports no device"):
         load_model(bundle.folder, f"cuda:{absent}")
     with pytest.raises(NoCuda):  # onnxruntime itself would carry on with the CPU
-        Cuda(absent).compile(bundle.weights(), PATCH, "f32")
+        Cuda(absent).compile(bundle.weights(), (1, *PATCH), "f32")
     with pytest.raises(Refusal, match="auto, cpu, cuda"):
         load_model(bundle.folder, "gpu")
 
@@ -83,7 +83,7 @@ def test_the_batch_shrinks_until_it_fits():
             raise RuntimeError("Failed to allocate memory")
         return batch
 
-    assert fitted(Network(room_for_five, 32), PATCH).batch_size == 4
+    assert fitted(Network(room_for_five, 32), (1, *PATCH)).batch_size == 4
 
 
 def test_no_telemetry_is_loaded_and_cards_need_no_runtime(tmp_path):

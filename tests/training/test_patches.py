@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.refusal import Refusal
@@ -25,7 +26,7 @@ PROPORTIONAL = UNITS | {"nac": Unit.PROPORTIONAL}
 
 
 def needing(*parts):
-    return SimpleNamespace(needs=parts, channels=(Hounsfield(), Suv()))
+    return SimpleNamespace(needs=parts, hints=(), channels=(Hounsfield(), Suv()))
 
 
 def batches(exams, parts, tiling=WHOLE, sampling=None, size=1, kind="relative"):
@@ -141,3 +142,16 @@ def test_test_exams_and_those_that_lack_a_target_are_left_out(tmp_path, caplog):
         usable([no_dose], needing("pet"), in_suv=True)
     with pytest.raises(Refusal, match="none is in the train split"):
         usable([held_out], needing("sct"), in_suv=False)
+
+
+def test_a_share_of_the_patches_strays_far_in_the_plane(tmp_path):
+    exam = small_exam(tmp_path, small_arrays(0))
+
+    def shifts(far_share):
+        drawn = batches([exam], ("nac",), sampling=Sampling(jitter=(1, 1, 1), far_share=far_share))
+        centres = np.array([ndimage.center_of_mass(drawn[n]["input"][0, 0].numpy()) for n in range(60)])
+        return np.ptp(centres, axis=0)
+
+    near, far = shifts(0), shifts(0.5)
+    assert (far[1:] > 2 * near[1:]).all()
+    assert far[0] < 1.5 * near[0]

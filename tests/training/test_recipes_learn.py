@@ -27,7 +27,7 @@ BRISK = {
         "settings.learning_rate=1e-2",
         "card.checks={expected_error_hu=[0,999],expected_uptake_error=[0,9]}",
     ],
-    "dong2019": ["training.steps=50", "training.batch=1", "settings.learning_rate=5e-3"],
+    "dong2019": ["training.steps=100", "training.batch=1", "settings.learning_rate=5e-3"],
     "ma2024-suv": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
     "ma2024-nyul": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
 }
@@ -86,7 +86,7 @@ def test_the_bundle_passes_its_check_and_matches_torch(site, name):
     method = build_method(folder.read_record(site / name).recipe)
     method.load_state_dict(folder.kept_weights(site / name)["method"])
     model = load_model(bundle(site, name), "cpu", exact=True)
-    patch = torch.rand(1, 1, *model.card.tiling.network_patch, generator=torch.Generator().manual_seed(0))
+    patch = torch.rand(1, *model.card.input_shape, generator=torch.Generator().manual_seed(0))
     expected = method.network.eval()(patch).detach().numpy()
     np.testing.assert_allclose(model.network.run(patch.numpy()), expected, rtol=0, atol=1e-4)
 

@@ -20,7 +20,7 @@ from petac_imaging.facts import ScanFacts, Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume, triple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Split = Literal["train", "validation", "test"]
 
 
@@ -66,6 +66,7 @@ def read_exam(folder: Path) -> Exam:
     if (version := record.pop("format_version")) > FORMAT_VERSION:
         raise Refusal("cohort_too_new", f"{folder} has cohort format {version}. Upgrade petac to read it.")
     grid, facts = record["grid"], record["facts"]
+    facts.setdefault("septa", "RING" in facts["scanner"]["protocol"].upper().split("; "))  # format 1 had it only there
     a, b, c = map(triple, grid["axes"])
     record |= {
         "grid": Grid(tuple(grid["shape"]), triple(grid["spacing_mm"]), triple(grid["origin_mm"]), (a, b, c)),

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from petac_models.patching.channels import Channel
+from petac_models.patching.hints import Hint
 from petac_training import methods
 from petac_training.recipe import Recipe
 from petac_training.tables import from_table, mistake
@@ -31,6 +32,7 @@ class Method(nn.Module, ABC):
 
     Settings: ClassVar[type]  # a dataclass, filled from the recipe's [settings]
     needs: ClassVar[tuple[str, ...]]
+    hints: ClassVar[tuple[Hint, ...]] = ()  # further channels of the input
     channels: tuple[Channel, ...]  # what the network's outputs mean
     correction: ClassVar[str]  # the card's route to a corrected PET
     network: nn.Module

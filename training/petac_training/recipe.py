@@ -17,6 +17,7 @@ RECIPES = Path(__file__).parent / "recipes"
 class Sampling:
     order: Literal["random", "tiles"] = "random"  # "tiles" sweeps one exam after another, as inference does
     jitter: tuple[int, int, int] = at_least(0, (0, 0, 0))  # voxels by which a random patch may stray from the body
+    far_share: float = at_least(0, 0.0)  # of the patches may stray four times as far in the plane
     mirror: bool = False  # half of the patches, left to right
 
 

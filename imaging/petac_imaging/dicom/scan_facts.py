@@ -44,6 +44,7 @@ def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Qu
         weight_kg=quantity.weight_kg if quantity else None,
         suv_factor=quantity.suv_factor if quantity else None,
         prone=_is_prone(header, grid),
+        septa=header.text("CollimatorType").upper() == "RING",
     )
 
 

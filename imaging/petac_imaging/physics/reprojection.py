@@ -1,19 +1,23 @@
 """Correcting a reconstructed image with an attenuation map, without the scanner's raw data."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import ndimage
 
 from petac_imaging.body import patient_mask
 from petac_imaging.physics.factors import attenuation, mean_survival, projection_grid
-from petac_imaging.physics.projector import projector
+from petac_imaging.physics.projector import Projector, projector
 from petac_imaging.physics.reconstruction import osem
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, scaled, smooth
-from petac_imaging.volume import Unit, Volume
+from petac_imaging.volume import Array, Unit, Volume
 
 VOXEL_MM = 5.0
 ROUNDS = 4
 ITERATIONS = 3
+SLICES_AT_ONCE = 48
 
 
 def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
@@ -34,9 +38,21 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     support = ndimage.binary_dilation(body)
     factor = support / np.maximum(mean_survival(system, mu), 1e-3)
     for _ in range(ROUNDS):
-        simulated = osem(system, system.project(system.columns(measured * factor)) * survival, ITERATIONS)
-        factor *= (target / (smooth(system.image(simulated), 12.0, grid.spacing_mm) + floor)).clip(0.2, 5) ** 0.6
+        simulated = _uncorrected(system, measured * factor, survival)
+        factor *= (target / (smooth(simulated, 12.0, grid.spacing_mm) + floor)).clip(0.2, 5) ** 0.6
     return scaled(nac, Volume(factor, grid, Unit.PROPORTIONAL))
+
+
+def _uncorrected(system: Projector, activity: Array, survival: Array) -> Array:
+    """Slices do not depend on each other, so each core takes a few at a time, which fit its cache."""
+
+    def part(first: int) -> Array:
+        where = slice(first, first + SLICES_AT_ONCE)
+        sinogram = system.project(system.columns(activity[where])) * survival[..., where]
+        return system.image(osem(system, sinogram, ITERATIONS))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.concatenate(list(pool.map(part, range(0, len(activity), SLICES_AT_ONCE))))
 
 
 def reconstruct_with(activity: Volume, true_ct: Volume, ct: Volume) -> Volume:

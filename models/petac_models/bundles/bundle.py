@@ -36,7 +36,7 @@ class Bundle:
                 patch, expected = stored["input"].astype(np.float32), stored["output"].astype(np.float32)
         except (ValueError, KeyError, EOFError, BadZipFile) as error:
             raise damaged(self.folder, f"{SAMPLE_FILE} does not hold two plain arrays, input and output") from error
-        shape = (1, 1, *self.card.tiling.network_patch)
+        shape = (1, *self.card.input_shape)
         if patch.shape != shape or expected.shape != (1, len(self.card.channels), *sampled(patch).shape[2:]):
             raise damaged(self.folder, f"{SAMPLE_FILE} does not fit the card's patch size and channels")
         return patch, expected

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from petac_models.bundles.scope import ANY, CardPart, Evidence, Scope
 from petac_models.patching.channels import Channel
+from petac_models.patching.hints import Hint
 from petac_models.patching.normalisation import ClippedSuv, Normalisation, Nyul
 from petac_models.patching.tiling import Tiling
 
@@ -36,6 +37,7 @@ class Card(CardPart):
 
     input_scale: Literal["relative", "suv", "scanner-suv"]
     normalisation: Annotated[Normalisation, Field(discriminator="kind")]
+    hints: tuple[Hint, ...] = ()  # outside the hash, since the weights fix them
     channels: tuple[Annotated[Channel, Field(discriminator="kind")], ...]
     correction: Literal["direct", "ratio", "physics"]
     tiling: Tiling
@@ -51,6 +53,11 @@ class Card(CardPart):
     def sha256(self) -> str:
         """The model's hash. Other weights or another way of running them change it; other wording does not."""
         return hashlib.sha256(self.model_dump_json(include=DECIDES_THE_RESULT).encode()).hexdigest()
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one patch, with its channel axis."""
+        return (1 + len(self.hints), *self.tiling.network_patch)
 
     @property
     def outputs(self) -> tuple[str, ...]:

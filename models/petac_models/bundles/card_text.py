@@ -25,7 +25,7 @@ def page(card: Card) -> str:
     scope, tiling = card.scope, card.tiling
     spacing = " x ".join("the scan's own" if mm is None else f"{mm:g} mm" for mm in tiling.spacing_mm)
     sections = {
-        "Takes": [TAKES[card.input_scale]],
+        "Takes": [TAKES[card.input_scale], *(f"from the header: {hint}" for hint in card.hints)],
         "Gives": [f"{' and '.join(card.outputs)}; the PET by the {card.correction} method"],
         "Tracers": _entries(scope.tracers),
         "Nuclides": _entries(scope.nuclides),

@@ -11,6 +11,7 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
 from petac_models.patching.channels import Channel
 from petac_models.patching.fusion import fuse
+from petac_models.patching.hints import with_hints
 from petac_models.patching.normalisation import Normalisation, robust_level
 from petac_models.patching.tiling import Tiling, cut, widened
 
@@ -27,6 +28,10 @@ class Network:
 
     run: Callable[[Array], Array]
     batch_size: int = 1
+
+    def told(self, hints: Sequence[float]) -> "Network":
+        """One that takes hints as further channels, as one that takes the image alone."""
+        return Network(lambda batch: self.run(with_hints(batch, hints)), self.batch_size)
 
 
 def infer(

@@ -30,9 +30,10 @@ class Cpu:
         return ["bf16", "f32"] if native else ["f32"]
 
     def compile(self, weights: bytes, patch: tuple[int, ...], precision: str) -> Network:
+        """`patch` has its channel axis."""
         model = self._core.read_model(weights)
-        batched = len(patch) == 2 and model.input().get_partial_shape()[0].is_dynamic
-        shape = (SLICES_IN_A_BATCH if batched else 1, 1, *patch)
+        batched = len(patch) == 3 and model.input().get_partial_shape()[0].is_dynamic
+        shape = (SLICES_IN_A_BATCH if batched else 1, *patch)
         model.reshape(list(shape))
         # The precision is always named: left alone, OpenVINO picks bfloat16 where the processor has it.
         # Pinned threads would make two workers on one machine fight for the same cores.

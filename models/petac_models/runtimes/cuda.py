@@ -54,7 +54,7 @@ class Cuda:
         def run(batch: Array) -> Array:
             return session.run(None, {port.name: batch})[0]
 
-        size = 1 if port.shape[0] == 1 else max(VOXELS_IN_A_BATCH // prod(patch), 1)
+        size = 1 if port.shape[0] == 1 else max(VOXELS_IN_A_BATCH // prod(patch[1:]), 1)
         return fitted(Network(run, size), patch)
 
 
@@ -63,7 +63,7 @@ def fitted(network: Network, patch: tuple[int, ...]) -> Network:
     size = network.batch_size
     while size > 1:
         try:
-            network.run(np.zeros((size, 1, *patch), np.float32))
+            network.run(np.zeros((size, *patch), np.float32))
             break
         except Exception:  # onnxruntime's errors share no base class; any other fault comes back in the self-test
             size //= 2

@@ -60,6 +60,12 @@ def test_patient_positions(nac, clean, position):
     assert read_one(nac).facts.prone == position.endswith("P")
 
 
+@pytest.mark.parametrize(("collimator", "septa"), [("RING", True), ("NONE", False), ("", False), (None, False)])
+def test_septa_are_read_from_the_collimator(nac, collimator, septa):
+    edit_series(nac, CollimatorType=collimator)
+    assert read_one(nac).facts.septa is septa
+
+
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize("encoding", [None, "implicit", "big endian", "jpeg-ls", "deflate"])
 def test_enhanced_pet(nac, clean, legacy, encoding):

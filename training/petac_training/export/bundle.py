@@ -15,6 +15,7 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array
 from petac_models.bundles.bundle import FILES, Bundle, read_bundle, write_bundle
 from petac_models.bundles.card import Card
+from petac_models.patching.hints import with_hints
 from petac_models.runtimes.offline import import_onnxruntime
 from petac_training.export.graph import to_onnx
 from petac_training.export.sample import sample_patch
@@ -25,7 +26,7 @@ from petac_training.runs import folder, provenance
 from petac_training.tables import mistake
 
 TOLERANCE = 1e-4  # in the network's own output units, which span about 1
-FROM_TRAINING = ("input_scale", "normalisation", "channels", "tiling", "weights_sha256")
+FROM_TRAINING = ("input_scale", "normalisation", "hints", "channels", "tiling", "weights_sha256")
 
 
 def export(
@@ -41,7 +42,7 @@ def export(
 
     given = merge({"card": record.recipe.card}, read_toml(card_file) if card_file else {})
     card = _card(record, method, kept["position"]["step"], target.resolve().name, override(given, overrides))
-    sample = sample_patch(record.tiling, read_normalisation(record.normalisation))
+    sample = with_hints(sample_patch(record.tiling, read_normalisation(record.normalisation)), [1] * len(card.hints))
     with torch.no_grad():
         expected = network(torch.from_numpy(sample)).numpy()
     weights = to_onnx(network, torch.from_numpy(sample))
@@ -87,6 +88,7 @@ def _card(record: folder.Record, method: Method, steps: int, name: str, tables: 
         "name": name,
         "input_scale": provenance.input_scale(record, in_suv),
         "normalisation": record.normalisation,
+        "hints": method.hints,
         "channels": [asdict(channel) for channel in method.channels],
         "correction": method.correction,
         "tiling": asdict(record.tiling),

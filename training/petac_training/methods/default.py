@@ -3,37 +3,43 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.functional import avg_pool3d, binary_cross_entropy_with_logits
 from torch.optim import AdamW, Muon, Optimizer
 
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM
 from petac_models.patching.channels import Extra, LogRatio, Offset, RelativeAttenuation
 from petac_training.method import Batch, Method
-from petac_training.networks.default import Convolution, DefaultNetwork
-
-LINE_ANGLES = 12
-VOXEL_CM = 0.5
+from petac_training.networks.default import LIGHT_BELOW, DefaultNetwork, Estimates, doubled
+from petac_training.networks.layers import Convolution, folded
+from petac_training.networks.physics import paths
 
 
 @dataclass(frozen=True)
 class DefaultSettings:
     width: int = 32
-    learning_rate: float = 8e-4
+    learning_rate: float = 1e-3
     weight_decay: float = 0.05
+    decoy_share: float = 0.05  # of the patches show a corrected PET, which the network must recognise
+    untold_share: float = 0.15  # of the patches come without their hint, as from a header that lacks it
+    # The weights of the loss terms
     attenuation: float = 1.0
-    line_integrals: float = 0.3
-    uptake: float = 0.5
-    regional_uptake: float = 0.25
-    decoy_share: float = 0.05  # of the steps show a corrected PET, which the network must recognise
-    recognition: float = 0.3
+    rough_attenuation: float = 0.2
+    tissue_classes: float = 0.15
+    line_integrals: float = 0.4
+    uptake: float = 0.4
+    regional_uptake: float = 0.2
+    lung_uptake: float = 0.12
+    peak_uptake: float = 0.1
+    doubt: float = 0.1
+    recognition: float = 0.2
 
 
 class Training(Method):
     Settings = DefaultSettings
     needs = ("nac", "ac", "sct")
+    hints = ("septa",)
     channels = (
         RelativeAttenuation(),
         LogRatio(),
@@ -51,56 +57,21 @@ class Training(Method):
         self.network = DefaultNetwork(settings.width)
 
     def optimisers(self) -> dict[str, list[Optimizer]]:
-        matrices = [module.weight for module in self.network.trunk.modules() if isinstance(module, Convolution)]
+        matrices = [module.weight for module in self.network.modules() if isinstance(module, Convolution)]
         others = [one for one in self.network.parameters() if not any(one is matrix for matrix in matrices)]
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
         muon = Muon(matrices, rate, decay, ns_steps=4, adjust_lr_fn="match_rms_adamw")
-        return {"network": [muon, AdamW(others, rate, (0.9, 0.99), weight_decay=0, fused=True)]}
+        # At the full rate, the heads swing the uptake of whole scans by a fifth from one step to the next.
+        return {"network": [muon, AdamW(others, rate / 4, (0.9, 0.99), weight_decay=0, fused=True)]}
 
     def rate(self, fraction: float) -> float:
         return min(0.02 + fraction / 0.01, 1.0, 0.01 + (1 - fraction) / 0.8)
 
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
-        decoy = bool(torch.rand(()) < self.settings.decoy_share)
-        output = self.network(_decoy(batch) if decoy else batch["input"])
-        with torch.autocast(output.device.type, enabled=False):
-            terms = {} if decoy else self.losses(output[:, :-1], batch)
-            logit, body = output[:, -1:], batch["seen"] * (batch["sct"] > 0.1)
-            mistakes = functional.softplus(-logit) if decoy else 0.2 * functional.softplus(logit)
-            terms["recognition"] = self.settings.recognition * (mistakes * body).sum() / (body.sum() + 100)
-        yield "network", terms
-
-    def losses(self, output: Tensor, batch: Batch) -> dict[str, Tensor]:
-        mu, log_gain, offset, expected_mu_error, expected_uptake_error = output.split(1, dim=1)
-        seen, true_mu, true_uptake = batch["seen"], batch["sct"], batch["ac"]
-        body = seen * (true_mu > 0.1)
-        # A slab of shins counts for less than one of trunk, but for more than its size.
-        size = (body.sum() * 0.25 * body.numel()).sqrt() + 1e-3 * body.numel()
-        # Attenuation is clipped at zero when it is served, so anything below that is right in air.
-        mu_error = seen * torch.where(true_mu > 0, mu - true_mu, mu.relu())
-        lines = line_integrals(functional.avg_pool3d(mu_error, 2), 2 * VOXEL_CM) * WATER_MU_PER_CM
-
-        # Errors count relative to the local uptake, but only by its square root above the usual level: hot is what
-        # gets measured.
-        usual = (true_uptake * body).sqrt().sum().square() / (body.sum().square() + 1) + 1e-3
-        nearby = functional.interpolate(functional.avg_pool3d(true_uptake, 2), scale_factor=2.0)
-        scale = usual * (0.15 + nearby / usual).sqrt()
-        uptake = batch["nac"].relu() * log_gain.clamp(max=8).exp() + offset
-        uptake_error = seen * (torch.where(body > 0, uptake, uptake.relu()) - true_uptake) / scale
-        relative_error = uptake_error.detach() * scale / (nearby + 0.15 * usual)
-        doubt = (expected_mu_error - mu_error.detach().abs()).square()
-        doubt = doubt + (expected_uptake_error - relative_error.abs().clamp(max=1)).square()
-        settings = self.settings
-        return {
-            "attenuation": settings.attenuation * mu_error.abs().sum() / size,
-            "line_integrals": settings.line_integrals * lines.abs().mean(),
-            "uptake": settings.uptake * (uptake_error.abs() * (0.3 + 0.7 * body)).sum() / size,
-            "regional_uptake": settings.regional_uptake
-            * 64
-            * functional.avg_pool3d(uptake_error * body, 4).abs().sum()
-            / size,
-            "doubt": 0.1 * (doubt * seen).sum() / size,
-        }
+        chance, halo, untold = torch.rand(3, len(batch["input"]), 1, 1, 1, 1).to(batch["input"].device)
+        decoy, told = (chance < self.settings.decoy_share).float(), untold >= self.settings.untold_share
+        terms = _terms(self.network, batch, decoy, (2 * halo - 0.7).relu(), told)
+        yield "network", {name: getattr(self.settings, name) * term for name, term in terms.items()}
 
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         mu, log_gain, offset = self.network(batch["input"]).split(1, dim=1)[:3]
@@ -113,18 +84,80 @@ class Training(Method):
         }
 
 
-def _decoy(batch: Batch) -> Tensor:
-    """The corrected PET, often with a halo around the body, so that a clean background is not what gives it away."""
-    return batch["ac"] + (2 * torch.rand(()) - 0.7).relu() * batch["nac"] * (batch["sct"] < 0.1)
+def _terms(network: DefaultNetwork, batch: Batch, decoy: Tensor, halo: Tensor, told: Tensor) -> dict[str, Tensor]:
+    # A decoy often has a halo around the body, so that a clean background is not what gives it away.
+    corrected = batch["ac"] + halo * batch["nac"] * (batch["sct"] < 0.1)
+    nac, septa = batch["input"].split(1, dim=1)
+    found = network.estimates(torch.where(decoy > 0, corrected, nac), septa[..., :1, :1, :1] * told)
+    with torch.autocast(decoy.device.type, enabled=False):
+        body = avg_pool3d(batch["seen"] * (batch["sct"] > 0.1), 2)
+        logit = found.corrected_logit
+        mistakes = decoy * functional.softplus(-logit) + 0.2 * (1 - decoy) * functional.softplus(logit)
+        recognition = (_sum(mistakes * body) / (_sum(body) + 12)).mean()
+        return losses(found, {**batch, "seen": batch["seen"] * (1 - decoy)}) | {"recognition": recognition}
 
 
-def line_integrals(values: Tensor, pixel_cm: float) -> Tensor:
-    """In-plane, at a few angles. Lines that miss the slice are zero."""
-    rows, columns = values.shape[-2:]
-    y, x = np.indices((rows, columns)).reshape(2, 1, -1) - np.array([rows - 1, columns - 1])[:, None, None] / 2
-    angles = np.pi * (np.arange(LINE_ANGLES)[:, None] + 0.25) / LINE_ANGLES
-    bins = int(np.hypot(rows, columns)) // 2 + 2  # two pixels wide
-    index = np.floor((x * np.cos(angles) + y * np.sin(angles)) / 2 + bins / 2) + bins * np.arange(LINE_ANGLES)[:, None]
-    pixels = values.reshape(-1, rows * columns).repeat(1, LINE_ANGLES)
-    lines = values.new_zeros(len(pixels), LINE_ANGLES * bins)
-    return lines.index_add(1, torch.from_numpy(index.astype(np.int64).ravel()).to(values.device), pixels) * pixel_cm / 2
+def losses(found: Estimates, batch: Batch) -> dict[str, Tensor]:
+    """Before their weights."""
+    body = batch["seen"] * (batch["sct"] > 0.1)
+    # A slab of shins counts for less than one of trunk, but for more than its size.
+    size = (_sum(body) * 0.25 * body[0].numel()).sqrt() + 1e-3 * body[0].numel()
+    of_attenuation, mu_error = _attenuation_losses(found, batch, size)
+    of_uptake, uptake_error = _uptake_losses(found, batch, body, size)
+    doubt = (found.errors - torch.cat([mu_error, uptake_error], dim=1).detach()).square()
+    terms = of_attenuation | of_uptake | {"doubt": 8 * _sum(doubt * avg_pool3d(batch["seen"], 2)) / size}
+    return {name: term.mean() for name, term in terms.items()}
+
+
+def _attenuation_losses(found: Estimates, batch: Batch, size: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    def excess(mu: Tensor, truth: Tensor) -> Tensor:
+        """Attenuation is clipped at zero when it is served, so anything below that is right in air."""
+        return torch.where(truth > 0.005, mu - truth, mu.relu())
+
+    seen, truth = folded(batch["seen"]), folded(batch["sct"])
+    error = seen * excess(found.mu, truth)
+    rough_error = avg_pool3d(batch["seen"], 4) * excess(found.rough_mu, avg_pool3d(batch["sct"], 4))
+    dense = ((truth - 0.25) / 0.65).clamp(0, 1)
+    classes = binary_cross_entropy_with_logits(found.dense_logit, dense, reduction="none")
+    light = binary_cross_entropy_with_logits(found.light_logit, (truth + 0.01) / LIGHT_BELOW, reduction="none")
+    return {
+        "attenuation": _sum(error.abs()) / size,
+        "rough_attenuation": 64 * _sum(rough_error.abs()) / size,
+        "tissue_classes": _sum(seen * (classes + light * (truth < 0.4))) / size,
+        "line_integrals": paths(avg_pool3d(error.mean(dim=1, keepdim=True), (1, 2, 2))).abs(),
+    }, error.abs().mean(dim=1, keepdim=True)
+
+
+def _uptake_losses(found: Estimates, batch: Batch, body: Tensor, size: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    truth = batch["ac"]
+    log_gain, offset = doubled(found.gain_and_offset).split(1, dim=1)
+    uptake = batch["nac"].relu() * log_gain.clamp(max=8).exp() + offset
+    error = batch["seen"] * (torch.where(body > 0, uptake, uptake.relu()) - truth)
+    # Errors count relative to the local uptake, but only by its square root above the usual level: hot is what gets
+    # measured.
+    usual = _sum((truth * body).relu().sqrt()).square() / (_sum(body).square() + 1) + 1e-3
+    nearby, in_body = avg_pool3d(truth, 2).relu(), avg_pool3d(error * body, 2)
+    scale = usual * (0.15 + nearby / usual).sqrt()
+    # Lungs and lesions are what a physicist looks at, and too faint or too small to count in a mean over the body.
+    mu = avg_pool3d(batch["sct"], 2)
+    off_the_skin = avg_pool3d((mu < 0.05).float(), (1, 3, 3), 1, (0, 1, 1)) == 0
+    lung = avg_pool3d(body, 2) * (mu < LIGHT_BELOW) * off_the_skin
+    around = doubled(_smoothed(avg_pool3d(nearby, 2)))
+    peaks = (nearby / (around + 0.5 * usual) - 1.5).clamp(0, 1) * avg_pool3d(body, 2)
+    return {
+        "uptake": 8 * _sum(avg_pool3d(error.abs() * (0.3 + 0.7 * body), 2) / scale) / size,
+        "regional_uptake": 64 * _sum(avg_pool3d(in_body / scale, 2).abs()) / size,
+        "lung_uptake": _sum(in_body * lung).abs() / (_sum(nearby * lung) + 0.002 * usual * size),
+        "peak_uptake": _sum(peaks * in_body.abs() / (nearby + usual)) / (_sum(peaks) + 30),
+    }, (avg_pool3d(error.abs(), 2) / (nearby + 0.15 * usual)).clamp(max=1)
+
+
+def _smoothed(values: Tensor) -> Tensor:
+    """Padded by hand: torch's pooling refuses an image that is thinner than its kernel."""
+    total, count = (avg_pool3d(functional.pad(one, (1,) * 6), 3, 1) for one in (values, torch.ones_like(values)))
+    return total / count
+
+
+def _sum(values: Tensor) -> Tensor:
+    """For each patch."""
+    return values.sum(dim=(1, 2, 3, 4), keepdim=True)

@@ -1,76 +1,36 @@
-"""The shipped network: a residual 3D U-Net that works at twice the voxel size and sees whole slices."""
+"""The shipped network: a residual 3D U-Net that works at twice the voxel size and sees whole slices.
 
+Half way up it draws a rough attenuation map and projects it. The rest of the way it knows what that map implies.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Triple = tuple[int, int, int]
-CUBE, FLAT, POINT = (3, 3, 3), (1, 3, 3), (1, 1, 1)
+from petac_training.networks.layers import FLAT, POINT, Block, Context, Convolution, Level, normalised, unfolded
+from petac_training.networks.physics import FEATURES, physics_features
+
+LIGHT_BELOW = 0.5  # attenuation over water's: air, lung and gas
 
 
-class Convolution(nn.Module):
-    """Its weight is kept as a matrix, which is what the Muon optimiser takes."""
+class Estimates(NamedTuple):
+    """At half the resolution. The first three have a channel for each of eight voxels."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: Triple, strided: bool = False, gain: float = 1.0) -> None:
-        super().__init__()
-        self.shape = (outputs, *kernel, inputs)
-        self.stride = kernel if strided else POINT
-        self.padding = 0 if strided else tuple(size // 2 for size in kernel)
-        fan_in = inputs * kernel[0] * kernel[1] * kernel[2]
-        self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, features: Tensor) -> Tensor:
-        weight = self.weight.view(self.shape).permute(0, 4, 1, 2, 3)
-        return functional.conv3d(features, weight, self.bias, self.stride, self.padding)
-
-
-def _normalised(features: Tensor) -> Tensor:
-    """Over each voxel's channels. Unlike a norm over space, it does not depend on how much air a patch holds."""
-    return functional.layer_norm(features.permute(0, 2, 3, 4, 1), (int(features.shape[1]),)).permute(0, 4, 1, 2, 3)
-
-
-class Block(nn.Module):
-    def __init__(self, width: int, first: Triple = CUBE, second: Triple = FLAT) -> None:
-        super().__init__()
-        self.first = Convolution(width, width, first, gain=1.4)
-        self.second = Convolution(width, width, second, gain=0.2)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(functional.silu(self.first(_normalised(features))))
-
-
-class Context(nn.Module):
-    """Tells every voxel about the whole patch, from which the scanner's type and scatter can be judged."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = nn.Linear(width, width), nn.Linear(width, width)
-
-    def forward(self, features: Tensor) -> Tensor:
-        summary = self.second(functional.silu(self.first(_normalised(features).mean(dim=(2, 3, 4)))))
-        return features + summary[..., None, None, None]
-
-
-class Level(nn.Module):
-    """Down by `step`, through `inner`, and back up onto the features that came in."""
-
-    def __init__(self, outer: int, width: int, step: Triple, *inner: nn.Module) -> None:
-        super().__init__()
-        self.step = step
-        self.down = Convolution(outer, width, step, strided=True)
-        self.inner = nn.Sequential(*inner)
-        self.up = Convolution(width, outer, POINT, gain=0.5)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features + functional.interpolate(
-            self.up(_normalised(self.inner(self.down(features)))), scale_factor=self.step
-        )
+    mu: Tensor  # over water's
+    dense_logit: Tensor  # of the share of a voxel that is tissue or bone
+    light_logit: Tensor  # of the attenuation of the rest, over `LIGHT_BELOW`
+    gain_and_offset: Tensor
+    errors: Tensor
+    corrected_logit: Tensor
+    rough_mu: Tensor  # at a quarter of the resolution
 
 
 class DefaultNetwork(nn.Module):
-    """NAC in. Out: attenuation relative to water; then, smooth, the log gain and the offset that give the corrected
-    PET, the expected errors of both results, and the log odds that the input is corrected already.
+    """In: the NAC, and 1 for septa. Out: attenuation relative to water; then, smooth, the log gain and the offset that
+    give the corrected PET, the expected errors of both results, and the log odds that the input is corrected already.
 
     A patch's sides must be multiples of 8, 16 and 16.
     """
@@ -78,40 +38,77 @@ class DefaultNetwork(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         half, quarter, eighth = 2 * width, 3 * width, 4 * width
-        self.stem = Convolution(2, width, (2, 2, 2), strided=True, gain=1.5)
+        self.stem = nn.Conv3d(2, width, 2, 2)
+        nn.init.normal_(self.stem.weight, std=0.4)
         deepest = Level(quarter, eighth, (1, 2, 2), Block(eighth, FLAT), Context(eighth), Block(eighth, FLAT))
         deep = Level(half, quarter, (2, 2, 2), Block(quarter), deepest, Block(quarter))
-        middle = Level(width, half, (2, 2, 2), Block(half), deep, Block(half), Block(half, FLAT))
-        self.trunk = nn.Sequential(Block(width), middle, Block(width), Block(width, FLAT))
-        self.head = nn.Conv3d(width, 14, 1)  # eight voxels of attenuation, and six smooth channels
-        nn.init.normal_(self.head.weight, std=0.01)
+        self.first = Block(width)
+        self.middle = Level(width, half, (2, 2, 2), Block(half), deep, Block(half, FLAT))
+        self.rough_head = nn.Conv3d(half, 1, 1)
+        self.physics = nn.Conv3d(FEATURES, half, 1)
+        self.informed = nn.Sequential(Block(half, FLAT), Context(half), Block(half))
+        self.last = nn.Sequential(Block(width), Block(width, FLAT))
+        self.widen = Convolution(width, half, POINT, gain=1.4)
+        self.head = nn.Conv3d(half, 30, 1)
+        self.told = nn.Conv3d(1, width + 2 * half, 1, bias=False)
+        nn.init.zeros_(self.told.weight)
+        for head in (self.rough_head, self.head):
+            nn.init.normal_(head.weight, std=0.01)
+            assert head.bias is not None
+            nn.init.zeros_(head.bias)
 
-    def forward(self, nac: Tensor) -> Tensor:
+    def forward(self, patches: Tensor) -> Tensor:
+        found = self.estimates(*patches.split(1, dim=1))
+        coarse = torch.cat([found.gain_and_offset, found.errors, found.corrected_logit], dim=1)
+        return torch.cat([unfolded(found.mu), doubled(coarse)], dim=1)
+
+    def estimates(self, nac: Tensor, septa: Tensor) -> Estimates:
+        # Scatter can hardly be told from the halo that randoms and attenuation leave, so each stage is told of septa.
+        width = self.stem.out_channels
+        told_first, told_middle, told_last = self.told(8 * septa[..., :1, :1, :1]).split([width, *[2 * width] * 2], 1)
         # The patch's own level makes the answer independent of what else the scan covers, and of how much air.
         nac = nac.clamp(min=0)
         level = (_mean(nac) / (_mean(nac.sqrt()) + 1e-4)) ** 2 + 0.02
         relative = nac / level
         features = torch.cat([(relative + 0.05).log(), relative / (1 + relative / 6) - 0.5], dim=1)
-        features = self.trunk(self.stem(features.contiguous(memory_format=torch.channels_last_3d)))
-        raw = self.head(_normalised(features)).float()
-        log_gain, log_ratio, fill, errors, logit = raw[:, 8:].split([1, 1, 1, 2, 1], dim=1)
+        fine = self.first(self.stem(features.contiguous(memory_format=torch.channels_last_3d)) + told_first)
+        middle = self.middle.below(fine)
+        rough_mu = 0.3 + self.rough_head(normalised(middle)).float()
+        implied = physics_features(rough_mu.detach().relu(), functional.avg_pool3d(relative, 4))
+        middle = middle + self.physics(implied.contiguous(memory_format=torch.channels_last_3d))
+        middle = self.informed(middle + told_middle)
+        fine = self.last(self.middle.joined(fine, middle))
+        raw = self.head(functional.silu(self.widen(normalised(fine)) + told_last / 4)).float()
+        dense, light, tissue, log_gain, log_ratio, fill, errors, logit = raw.split([8, 8, 8, 1, 1, 1, 2, 1], dim=1)
+
+        # Edges come from a steep function of a smooth one, which is easier to learn than a step.
+        dense, light = 4 * dense - 1, 2 * light - 2
+        rest = LIGHT_BELOW * light.sigmoid() - 0.01
+        mu = rest + dense.sigmoid() * (1 + 0.3 * tissue - rest)
         # The gain acts on fine detail alone and the ratio on the rest, which is far easier to learn than a gain and an
         # offset that must nearly cancel. `fill` is for where reconstruction without attenuation has left nothing.
-        log_gain = log_gain + 1.5
-        offset = functional.avg_pool3d(nac, 2) * ((log_ratio + 1).exp() - log_gain.exp())
+        by_physics = doubled(implied[:, :1])
+        log_gain = 0.5 * log_gain + by_physics
+        offset = functional.avg_pool3d(nac, 2) * ((log_ratio + by_physics - 0.3).exp() - log_gain.exp())
         offset = offset + 2 * level * functional.softplus(2 * fill - 1)
-        coarse = torch.cat([log_gain, offset, functional.softplus(errors - 2), 2 * logit - 3], dim=1)
-        smooth = functional.interpolate(coarse, scale_factor=2.0, mode="trilinear")
-        return torch.cat([_unfolded(raw[:, :8]), smooth], dim=1)
+        gain_and_offset = torch.cat([log_gain, offset], dim=1)
+        return Estimates(mu, dense, light, gain_and_offset, functional.softplus(errors - 2), 2 * logit - 3, rough_mu)
+
+
+def doubled(coarse: Tensor) -> Tensor:
+    """Linear interpolation to twice the resolution, as three matrix products: several times faster than torch's own."""
+    slices, rows, columns = (int(size) for size in coarse.shape[2:])
+    with torch.autocast(coarse.device.type, enabled=False):
+        planes = _doubling(rows).to(coarse.device) @ (coarse @ _doubling(columns).to(coarse.device).T)
+        stack = _doubling(slices).to(coarse.device) @ planes.flatten(3)
+    return stack.reshape(-1, int(coarse.shape[1]), 2 * slices, 2 * rows, 2 * columns)
+
+
+def _doubling(size: int) -> Tensor:
+    positions = (np.arange(2 * size) / 2 - 0.25).clip(0, size - 1)
+    return torch.tensor(np.maximum(1 - np.abs(positions[:, None] - np.arange(size)), 0), dtype=torch.float32)
 
 
 def _mean(patches: Tensor) -> Tensor:
     """Axis by axis: onnxruntime loses two digits when it adds up a whole patch at once."""
     return patches.mean(4, keepdim=True).mean(3, keepdim=True).mean(2, keepdim=True)
-
-
-def _unfolded(voxels: Tensor) -> Tensor:
-    """Eight channels become the eight voxels of one channel at twice the resolution."""
-    _, _, slices, rows, columns = voxels.shape
-    planes = functional.pixel_shuffle(voxels.transpose(1, 2).reshape(-1, 8, rows, columns), 2)
-    return planes.reshape(-1, 1, 2 * slices, 2 * rows, 2 * columns)

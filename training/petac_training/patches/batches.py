@@ -59,7 +59,11 @@ class Batches(Dataset[Batch]):
 
     def _near_body(self, source: Source, random: np.random.Generator) -> np.ndarray:
         patch, (start, shape) = np.array(self.tiling.patch), np.array(source.window)
-        low, high = start - self.sampling.jitter, start + shape - patch + self.sampling.jitter
+        jitter = np.array(self.sampling.jitter)
+        # A window that is widened in serving has patches with the body off centre, and more of the halo than usual.
+        if self.sampling.far_share and random.random() < self.sampling.far_share:
+            jitter[1:] *= 4
+        low, high = start - jitter, start + shape - patch + jitter
         # Drawn a little wide and pulled back in, or the outermost voxels would hardly ever be seen.
         margin = np.where(shape > patch, patch // 8, 0)
         corner = random.integers(low - margin, high + margin, endpoint=True).clip(low, high)
@@ -70,5 +74,6 @@ class Batches(Dataset[Batch]):
         batch = {}
         for name in patches[0]:
             arrays = [patch[name][..., :: -1 if flip else 1] for patch, flip in zip(patches, mirrored, strict=True)]
-            batch[name] = torch.from_numpy(np.stack(arrays, dtype=np.float32)).view(-1, 1, *self.tiling.network_patch)
+            stacked = torch.from_numpy(np.stack(arrays, dtype=np.float32))
+            batch[name] = stacked.view(len(places), -1, *self.tiling.network_patch)
         return batch

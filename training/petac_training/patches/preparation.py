@@ -11,6 +11,7 @@ from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
+from petac_models.patching.hints import hint_values
 from petac_models.patching.normalisation import ClippedSuv, Normalisation, Nyul, robust_level
 from petac_models.patching.tiling import Tiling
 from petac_training.cohort import Exam
@@ -107,4 +108,4 @@ def measure(
     if "ac" in factors:
         factors["ac"] = factors["nac"] * nac_units_per_ac_unit(exam, scales)
     curve = read_normalisation(normalisation).for_scan(volume)
-    return Source(exam, tiling.window(volume), curve, factors, method.channels)
+    return Source(exam, tiling.window(volume), curve, factors, method.channels, hint_values(method.hints, exam.facts))

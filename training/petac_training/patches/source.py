@@ -10,6 +10,7 @@ import numpy as np
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Unit, Volume
 from petac_models.patching.channels import Channel
+from petac_models.patching.hints import with_hints
 from petac_models.patching.normalisation import Curve
 from petac_models.patching.tiling import Shape, Tiling, cut
 from petac_training.cohort import Exam, read_exam, write_exam
@@ -24,6 +25,7 @@ class Source:
     curve: Curve
     factors: Mapping[str, float]  # on the stored values, for "input" and for each part that the method needs
     channels: tuple[Channel, ...]
+    hints: tuple[float, ...]
 
     def patch(self, start: Shape, shape: Shape) -> dict[str, Array]:
         names = {"nac", *(STORED[part] for part in self.factors if part != "input")}
@@ -32,7 +34,8 @@ class Source:
         parts |= {
             channel.name: channel.encode(parts[channel.name]) for channel in self.channels if channel.name in parts
         }
-        return parts | {"input": self.curve(parts["input"]), "seen": self._seen(start, shape, "ct" in names)}
+        told = with_hints(self.curve(parts["input"])[None, None], self.hints)[0]
+        return parts | {"input": told, "seen": self._seen(start, shape, "ct" in names)}
 
     def _seen(self, start: Shape, shape: Shape, by_ct: bool) -> Array:
         if by_ct and "ct_seen" in self.exam.units:

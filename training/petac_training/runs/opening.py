@@ -75,7 +75,8 @@ def open_run(
 def _try_patch(method: Method, recipe: Recipe) -> None:
     patch = recipe.tiling.network_patch
     try:
-        fits = method.eval().network(torch.zeros(1, 1, *patch)).shape == (1, len(method.channels), *patch)
+        output = method.eval().network(torch.zeros(1, 1 + len(method.hints), *patch))
+        fits = output.shape == (1, len(method.channels), *patch)
     except (RuntimeError, ValueError):
         fits = False
     if not fits:

@@ -96,7 +96,7 @@ def simulate_exam(
         arrays |= {"lesions": lesions, "regions": _regions(canvas, warp, hu, inside)}
         units |= {"lesions": Unit.LABEL, "regions": Unit.LABEL}
     scanner = Scanner("petac", "simulator", units="BQML")
-    facts = ScanFacts(scanner, tracer, "F-18", 60.0, suv_factor=SUV_FACTOR, prone=prone)
+    facts = ScanFacts(scanner, tracer, "F-18", 60.0, suv_factor=SUV_FACTOR, prone=prone, septa=scanner_type == "2D")
     groups = {"tracer": tracer, "scanner type": scanner_type, "arms": "up" if build.arms_up else "down"}
     patient = piece.patient if piece else folder.name
     described = (REGIONS, records) if split != "train" else ({}, {})
