@@ -37,6 +37,6 @@ bench: .venv/dev
 # Trains the shipped model again, from the CTs in $(CT). The same command goes on after an interruption.
 CT ?= ../shared/data/ct
 model: .venv/dev
-	$(BIN)/petac simulate --ct $(CT) --count 1600 --hold-out crlm-1004 --hold-out radiogenomics-001 -o cohort
+	$(BIN)/petac simulate --ct $(CT) --count 2600 --hold-out crlm-1004 --hold-out radiogenomics-001 -o cohort
 	$(BIN)/petac train default --cohort cohort -o runs/default
 	$(BIN)/petac export runs/default --card training/shipped_card.toml -o runs/default/bundle

@@ -83,7 +83,8 @@ def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
     ("fault", "check"),
     [
         ("lungs filled", "lung_litres"),
-        ("attenuation 20 % low", "gain_agreement"),
+        ("attenuation 20 % low", "tissue_density"),
+        ("attenuation 20 % high", "tissue_density"),
         ("tissue between limbs", "silent_tissue"),
     ],
 )
@@ -93,13 +94,11 @@ def test_a_wrong_map_is_caught(model, whole_body, fault, check):
     assert check in [one.name for one in checks if not one.passed]
 
 
-def test_attenuation_that_is_too_high_lowers_the_agreement(model, whole_body):
-    """By less than scanners differ, so the limit stops only some such maps: docs/checks.md says how many."""
-    right, wrong = (
-        {check.name: check.value for check in check_result(model.card, one, ADULT, enforce=False)}["gain_agreement"]
-        for one in (whole_body, spoilt(whole_body, "attenuation 20 % high"))
-    )
-    assert wrong < 0.78 * right
+@pytest.mark.parametrize("factor", [0.45, 2.2])
+def test_a_gain_that_the_map_does_not_explain_is_caught(model, whole_body, factor):
+    log_ratio = whole_body.log_ratio.with_array(whole_body.log_ratio.array + np.log(factor))
+    checks = check_result(model.card, replace(whole_body, log_ratio=log_ratio), ADULT, enforce=False)
+    assert "gain_agreement" in [one.name for one in checks if not one.passed]
 
 
 @pytest.mark.parametrize("weight_kg", [35, 190])

@@ -48,7 +48,11 @@ def test_each_term_matches_its_formula():
 
 
 def test_lung_costs_its_relative_error_in_uptake():
-    assert terms(mu=0.25, true_mu=0.25, gain=4.4)["lung_uptake"] == pytest.approx(0.1, rel=0.02)
+    chest = full(1)
+    chest[..., 2:-2, 2:-2] = 0.25
+    assert terms(true_mu=chest, gain=4.4)["lung_uptake"] == pytest.approx(0.15, rel=0.02)
+    assert terms(true_mu=chest, gain=3.6)["lung_uptake"] == pytest.approx(0.05, rel=0.02)
+    assert terms(true_mu=0.25, gain=4.4)["lung_uptake"] == 0  # as the skin is, with no tissue around it
 
 
 def test_a_peak_costs_its_relative_error_for_each_of_its_blocks():

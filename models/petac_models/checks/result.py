@@ -77,6 +77,12 @@ def lung_litres(result: Result) -> float | None:
     return float(lung.sum() * result.grid.voxel_ml / 1000)
 
 
+def tissue_density(result: Result) -> float:
+    """The median, away from skin and lung. Between fat and muscle, no adult's is far from water's."""
+    deep = ndimage.binary_erosion(result.density > 0.6, in_plane(result.grid))
+    return float(np.median(result.density[deep])) if deep.any() else 0.0
+
+
 def mass_to_weight(result: Result) -> float | None:
     """The mass in view over the patient's weight. Less than a whole trunk can be any small share."""
     weight_kg = result.facts.weight_kg
@@ -135,6 +141,7 @@ RESULT_RULES = (
     Rule(
         "silent_tissue", silent_tissue, _IMPLAUSIBLE, "The synthetic CT has tissue where there is no activity", _USE_CT
     ),
+    Rule("tissue_density", tissue_density, _IMPLAUSIBLE, "The synthetic CT is not as dense as a body", _USE_CT),
     Rule("mass_to_weight", mass_to_weight, _IMPLAUSIBLE, "The synthetic CT weighs more than the patient", _WEIGHT),
     Rule("trunk_to_weight", trunk_to_weight, _IMPLAUSIBLE, "The synthetic CT is too light for the patient", _WEIGHT),
     Rule("gain_agreement", gain_agreement, _IMPLAUSIBLE, "The synthetic CT and the corrected PET disagree", _USE_CT),

@@ -12,7 +12,7 @@ Shape = tuple[int, int, int]
 
 OUTLINE_SHARE_OF_LEVEL = 0.6  # above the halo that surrounds a body in an uncorrected image
 OUTLINE_SMOOTHING_MM = 25.0
-OUTLINE_MARGIN_MM = 10.0
+OUTLINE_MARGIN_MM = 30.0  # with less, the window often has to be widened, and every patch computed again
 WIDENING_MM = 50.0
 CUT_TISSUE_MM2 = 400.0  # less tissue than this on a window's side is a speck
 

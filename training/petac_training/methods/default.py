@@ -15,6 +15,10 @@ from petac_training.networks.default import LIGHT_BELOW, DefaultNetwork, Estimat
 from petac_training.networks.layers import Convolution, folded
 from petac_training.networks.physics import paths
 
+# Too much uptake in lung costs three times as much as too little. With equal costs, the lungs of held-out simulated
+# patients came out a fifth too active, since the edges of an unseen lung are found less well than those in training.
+LUNG_LEAN = 0.5
+
 
 @dataclass(frozen=True)
 class DefaultSettings:
@@ -30,7 +34,7 @@ class DefaultSettings:
     line_integrals: float = 0.4
     uptake: float = 0.4
     regional_uptake: float = 0.2
-    lung_uptake: float = 0.12
+    lung_uptake: float = 0.2
     peak_uptake: float = 0.1
     doubt: float = 0.1
     recognition: float = 0.2
@@ -139,17 +143,22 @@ def _uptake_losses(found: Estimates, batch: Batch, body: Tensor, size: Tensor) -
     nearby, in_body = avg_pool3d(truth, 2).relu(), avg_pool3d(error * body, 2)
     scale = usual * (0.15 + nearby / usual).sqrt()
     # Lungs and lesions are what a physicist looks at, and too faint or too small to count in a mean over the body.
-    mu = avg_pool3d(batch["sct"], 2)
-    off_the_skin = avg_pool3d((mu < 0.05).float(), (1, 3, 3), 1, (0, 1, 1)) == 0
-    lung = avg_pool3d(body, 2) * (mu < LIGHT_BELOW) * off_the_skin
+    lung = batch["seen"] * (batch["sct"] < LIGHT_BELOW) * _enclosed((batch["sct"] > 0.7).float())
+    lung_error = _sum(error * lung) / (_sum(truth * lung) + 0.016 * usual * size)
     around = doubled(_smoothed(avg_pool3d(nearby, 2)))
     peaks = (nearby / (around + 0.5 * usual) - 1.5).clamp(0, 1) * avg_pool3d(body, 2)
     return {
         "uptake": 8 * _sum(avg_pool3d(error.abs() * (0.3 + 0.7 * body), 2) / scale) / size,
         "regional_uptake": 64 * _sum(avg_pool3d(in_body / scale, 2).abs()) / size,
-        "lung_uptake": _sum(in_body * lung).abs() / (_sum(nearby * lung) + 0.002 * usual * size),
+        "lung_uptake": lung_error.abs() + LUNG_LEAN * lung_error,
         "peak_uptake": _sum(peaks * in_body.abs() / (nearby + usual)) / (_sum(peaks) + 30),
     }, (avg_pool3d(error.abs(), 2) / (nearby + 0.15 * usual)).clamp(max=1)
+
+
+def _enclosed(tissue: Tensor) -> Tensor:
+    """Where there is tissue to the left, to the right, in front and behind."""
+    rows, columns = tissue.cumsum(-2), tissue.cumsum(-1)
+    return (rows > 0) & (rows < rows[..., -1:, :]) & (columns > 0) & (columns < columns[..., -1:])
 
 
 def _smoothed(values: Tensor) -> Tensor:
