@@ -11,7 +11,7 @@ from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume
 
 FWHM_PER_SIGMA = 2.3548
 SLAB_VOXELS = 2**20
-LEAST_SLICES = 12  # neighbouring slabs work on the same few old slices
+SLAB_SLICES = (12, 48)  # thin slabs repeat work on the slices that they share, and a slab's cost grows with the square
 
 
 def resample(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
@@ -40,7 +40,7 @@ def slabs(
     skew = steps.copy()
     skew[[0, 1, 2], order] = 0
     nearest = volume.unit is Unit.LABEL
-    thickness = max(SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), LEAST_SLICES)
+    thickness = int(np.clip(SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), *SLAB_SLICES))
     parts = [slice(first, first + thickness) for first in range(0, grid.shape[0], thickness)]
     if len(set(order)) < 3 or (np.abs(skew) * np.asarray(grid.shape)[:, None]).max() > 0.01:
         whole = _oblique(volume.array, steps, start, grid.shape, nearest, fill)
@@ -52,9 +52,9 @@ def slabs(
         _Axis.of(start[old], steps[new, old], grid.shape[new], array.shape[new], nearest, cubic)
         for new, old in enumerate(order)
     )
-    # The in-plane axes cost most, so they are done while the array is smallest.
+    # The axis that shrinks most goes first. In-plane axes cost most, so they grow while the array is still small.
     growing = [axis for axis in (2, 1, 0) if grid.shape[axis] > array.shape[axis]]
-    turns = [axis for axis in (0, 1, 2) if axis not in growing] + growing
+    turns = sorted({0, 1, 2} - set(growing), key=lambda axis: grid.shape[axis] / array.shape[axis]) + growing
     for where in parts:
         needed, part = along.part(where)
         slab, axes = array[needed], (part, *across)

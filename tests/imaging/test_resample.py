@@ -69,9 +69,9 @@ def test_outside_a_ct_is_air_and_labels_stay_whole():
 def test_slabs_leave_no_seams(monkeypatch, step_mm):
     volume = noise(Grid((90, 9, 8), (2, 3, 3)))
     grid = volume.grid.centred((round(200 / step_mm), 12, 7), (step_mm, 2, 4))
-    whole = resample(volume, grid).array
-    monkeypatch.setattr("petac_imaging.resample.SLAB_VOXELS", 1)
-    assert np.allclose(resample(volume, grid).array, whole, atol=1e-6)
+    in_slabs = resample(volume, grid).array
+    monkeypatch.setattr("petac_imaging.resample.SLAB_SLICES", (999, 999))
+    assert np.allclose(resample(volume, grid).array, in_slabs, atol=1e-6)
 
 
 def test_cubic_interpolation_follows_a_parabola():
