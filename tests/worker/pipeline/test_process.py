@@ -123,7 +123,7 @@ def test_the_attenuation_map(nac, model, tmp_path):
     process(read_one(nac), model, tmp_path / "out", Options(("mu", "sct")))
     hu, grid = upright(read_one(tmp_path / "out" / "sct").volume())
     mu, mu_grid = upright(read_nifti(tmp_path / "out" / "mu.nii.gz", Unit.MU_PER_CM))
-    np.testing.assert_allclose(mu, 9.6e-5 * (hu + 1000), atol=1e-4)
+    np.testing.assert_allclose(mu, np.minimum(9.6e-5 * (hu + 1000), 5.1e-5 * (hu + 1000) + 0.0471), atol=1e-4)
     np.testing.assert_allclose(mu_grid, grid)
 
 
