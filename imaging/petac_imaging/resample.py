@@ -1,17 +1,16 @@
 """Moving a volume to another grid. Training, serving and scoring all use this."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume
+from petac_imaging.slabs import Deferred
+from petac_imaging.volume import AIR_HU, Array, Box, Grid, Mask, Unit, Volume
 
 FWHM_PER_SIGMA = 2.3548
-SLAB_VOXELS = 2**20
-SLAB_SLICES = (12, 48)  # thin slabs repeat work on the slices that they share, and a slab's cost grows with the square
+BAND = 32  # new voxels at a time: most weights are zero, and each band leaves out most of those
 
 
 def resample(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
@@ -21,16 +20,11 @@ def resample(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bo
     otherwise 0. Grids that differ only by flips and swaps of axes give exactly the same values. Between parallel grids,
     `cubic` keeps edges sharper, and may overshoot them by a few percent.
     """
-    array = np.empty(grid.shape, np.float32)
-    for where, slab in slabs(volume, grid, fill, cubic=cubic):
-        array[where] = slab
-    return Volume(array, grid, volume.unit)
+    return Volume(resampled(volume, grid, fill, cubic=cubic).array, grid, volume.unit)
 
 
-def slabs(
-    volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False
-) -> Iterator[tuple[slice, Array]]:
-    """What `resample` gives, a few slices at a time, which stay in the processor's cache. They may be views."""
+def resampled(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
+    """What `resample` gives, deferred. Each part takes of the source only what it needs."""
     if fill is None:
         fill = AIR_HU if volume.unit is Unit.HU else 0.0
     source = volume.grid
@@ -40,44 +34,42 @@ def slabs(
     skew = steps.copy()
     skew[[0, 1, 2], order] = 0
     nearest = volume.unit is Unit.LABEL
-    thickness = int(np.clip(SLAB_VOXELS // (grid.shape[1] * grid.shape[2]), *SLAB_SLICES))
-    parts = [slice(first, first + thickness) for first in range(0, grid.shape[0], thickness)]
     if len(set(order)) < 3 or (np.abs(skew) * np.asarray(grid.shape)[:, None]).max() > 0.01:
-        whole = _oblique(volume.array, steps, start, grid.shape, nearest, fill)
-        yield from ((where, whole[where]) for where in parts)
-        return
-
-    array = volume.array.transpose(order)
-    along, *across = (
-        _Axis.of(start[old], steps[new, old], grid.shape[new], array.shape[new], nearest, cubic)
+        return Volume(_oblique(volume.array, steps, start, grid.shape, nearest, fill), grid, volume.unit)
+    whole_axes = [
+        _Axis.of(start[old], steps[new, old], grid.shape[new], source.shape[old], nearest, cubic)
         for new, old in enumerate(order)
-    )
-    # The axis that shrinks most goes first. In-plane axes cost most, so they grow while the array is still small.
-    growing = [axis for axis in (2, 1, 0) if grid.shape[axis] > array.shape[axis]]
-    turns = sorted({0, 1, 2} - set(growing), key=lambda axis: grid.shape[axis] / array.shape[axis]) + growing
-    for where in parts:
-        needed, part = along.part(where)
-        slab, axes = array[needed], (part, *across)
-        for axis in turns:
-            slab = axes[axis].apply(slab, axis)
+    ]
+
+    def part(box: Box) -> Array:
+        needed, axes = zip(*(axis.part(where) for axis, where in zip(whole_axes, box, strict=True)), strict=True)
+        values = old = volume.part(tuple(needed[new] for new in np.argsort(order))).transpose(order)
+        # The axis that shrinks most goes first. In-plane axes cost most, so they grow while the array is still small.
+        growth = [len(axis.outside) / count for axis, count in zip(axes, old.shape, strict=True)]
+        growing = [axis for axis in (2, 1, 0) if growth[axis] > 1]
+        for axis in sorted({0, 1, 2} - set(growing), key=growth.__getitem__) + growing:
+            values = axes[axis].apply(values, axis)
         if any(axis.outside.any() for axis in axes):
-            slab = np.array(slab, np.float32, copy=True if np.may_share_memory(slab, array) else None)
+            values = np.array(values, np.float32, copy=True if values is old else None)
             for axis in range(3):
-                np.moveaxis(slab, axis, 0)[axes[axis].outside] = fill
-        yield where, slab
+                np.moveaxis(values, axis, 0)[axes[axis].outside] = fill
+        return values
+
+    return Deferred(part, grid, volume.unit)
 
 
 def scaled(image: Volume, factor: Volume, offset: Volume | None = None) -> Volume:
-    """The image times a factor plus an offset, both from other grids. Negative values count as 0, before and after."""
-    array = np.empty(image.grid.shape, np.float32)
-    offsets = slabs(offset, image.grid) if offset else None
-    for where, factors in slabs(factor, image.grid):
-        slab = np.maximum(image.array[where], 0, out=array[where])
-        slab *= factors
+    """The image times a factor plus an offset from other grids, deferred. Negatives count as 0, before and after."""
+    factors, offsets = resampled(factor, image.grid), offset and resampled(offset, image.grid)
+
+    def part(box: Box) -> Array:
+        values = np.maximum(image.part(box), 0)
+        values *= factors.part(box)
         if offsets:
-            slab += next(offsets)[1]
-        np.maximum(slab, 0, out=slab)
-    return image.with_array(array)
+            values += offsets.part(box)
+        return np.maximum(values, 0, out=values)
+
+    return Deferred(part, image.grid, image.unit)
 
 
 def smooth(array: Array, fwhm_mm: float | tuple[float, ...], spacing_mm: tuple[float, ...]) -> Array:
@@ -97,6 +89,7 @@ class _Axis:
 
     mix: np.ndarray  # for each new voxel: the index of one old voxel, or a row of weights on all of them
     outside: Mask
+    _parts: dict[tuple[int, int], tuple[slice, "_Axis"]] = field(default_factory=dict)  # every slab asks again
 
     @classmethod
     def of(cls, start: float, step: float, new_count: int, count: int, nearest: bool, cubic: bool) -> Self:
@@ -119,17 +112,28 @@ class _Axis:
 
     def part(self, where: slice) -> tuple[slice, "_Axis"]:
         """The old voxels that some of the new ones need, and the axis between those."""
-        mix = self.mix[where]
-        used = mix if mix.ndim == 1 else np.flatnonzero(mix.any(axis=0))
-        needed = slice(used.min(), used.max() + 1)
-        return needed, _Axis(mix - needed.start if mix.ndim == 1 else mix[:, needed], self.outside[where])
+        if (key := (where.start, where.stop)) not in self._parts:
+            mix = self.mix[where]
+            used = mix if mix.ndim == 1 else np.flatnonzero(mix.any(axis=0))
+            needed = slice(used.min(), used.max() + 1)
+            self._parts[key] = (
+                needed,
+                _Axis(mix - needed.start if mix.ndim == 1 else mix[:, needed], self.outside[where]),
+            )
+        return self._parts[key]
 
     def apply(self, array: Array, axis: int) -> Array:
         if self.mix.ndim == 1:
             return array if np.array_equal(self.mix, np.arange(array.shape[axis])) else array.take(self.mix, axis)
-        if axis == 0:
-            return (self.mix @ array.reshape(len(array), -1)).reshape(-1, *array.shape[1:])
-        return self.mix @ array if axis == 1 else array @ self.mix.T
+        result = np.empty((*array.shape[:axis], len(self.mix), *array.shape[axis + 1 :]), np.float32)
+        old, new = (one.reshape(len(one), -1) if axis == 0 else one for one in (array, result))
+        for first in range(0, len(self.mix), BAND):
+            needed, part = self.part(band := slice(first, first + BAND))
+            if axis == 2:
+                np.matmul(old[..., needed], np.ascontiguousarray(part.mix.T), out=new[..., band])
+            else:
+                np.matmul(part.mix, old[..., needed, :], out=new[..., band, :])
+        return result
 
 
 def _oblique(

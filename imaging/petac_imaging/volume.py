@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 Triple = tuple[float, float, float]
+Box = tuple[slice, slice, slice]
 
 AIR_HU = -1000.0
 AXIAL_LPS: tuple[Triple, Triple, Triple] = ((0.0, 0.0, 1.0), (0.0, 1.0, 0.0), (1.0, 0.0, 0.0))
@@ -106,6 +107,10 @@ class Volume:
     def __post_init__(self) -> None:
         if self.array.shape != self.grid.shape:
             raise ValueError(f"An array of shape {self.array.shape} does not fit a grid of shape {self.grid.shape}.")
+
+    def part(self, box: Box) -> Array:
+        """It may be a view."""
+        return self.array[box]
 
     def with_array(self, array: ArrayLike, unit: Unit | None = None) -> "Volume":
         return Volume(np.asarray(array, dtype=np.float32), self.grid, unit or self.unit)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from petac_imaging.cores import all_cores
 from petac_imaging.facts import ScanFacts
 from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resample, scaled
+from petac_imaging.resample import resampled, scaled
+from petac_imaging.slabs import mapped
 from petac_imaging.volume import AIR_HU, Unit, Volume
 from petac_models.bundles.card import Card
 from petac_models.bundles.objections import objections
@@ -23,7 +25,7 @@ from petac_models.model import Model, Prediction
 
 @dataclass(frozen=True)
 class Correction:
-    """On the NAC's grid. `overridden` holds each objection of the card that the caller set aside."""
+    """On the NAC's grid, and deferred. `overridden` holds each objection of the card that the caller set aside."""
 
     sct: Volume | None
     ac: Volume | None
@@ -33,6 +35,7 @@ class Correction:
     timings_s: Mapping[str, float]
 
 
+@all_cores()
 def correct(
     model: Model,
     nac: Volume,
@@ -67,7 +70,7 @@ def correct(
         sct = _synthetic_ct(prediction.sct, nac) if prediction.sct and "sct" in outputs else None
         ac = _corrected(card.correction, nac, prediction, facts) if "ac" in outputs else None
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
-            ac = ac.with_array(ac.array * scale, Unit.BQ_PER_ML)
+            ac = mapped(ac, lambda values: values * np.float32(scale), Unit.BQ_PER_ML)
     return Correction(sct, ac, tuple(checks), prediction.notes, tuple(one.message for one in outside), timings_s)
 
 
@@ -82,17 +85,15 @@ def check_result(card: Card, prediction: Prediction, facts: ScanFacts, enforce: 
 
 def _synthetic_ct(sct: Volume, nac: Volume) -> Volume:
     """Linear interpolation would blur skin and lungs more than a real CT on this grid does."""
-    result = resample(sct, nac.grid, cubic=True)
-    np.maximum(result.array, AIR_HU, out=result.array)
-    return result
+    return mapped(resampled(sct, nac.grid, cubic=True), lambda hu: np.maximum(hu, AIR_HU))
 
 
 def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:
     """On the grid of `nac`. But for the direct route, its fine detail is that image's own."""
     if route == "direct" and prediction.pet:
-        return resample(prediction.pet, nac.grid)
+        return resampled(prediction.pet, nac.grid)
     if route == "ratio" and prediction.log_ratio:
-        return scaled(nac, prediction.log_ratio.with_array(np.exp(prediction.log_ratio.array)), prediction.offset)
+        return scaled(nac, mapped(prediction.log_ratio, np.exp), prediction.offset)
     assert prediction.sct, "a card's channels always suit its route"
     return correct_by_physics(nac, prediction.sct, facts.prone)
 

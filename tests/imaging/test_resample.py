@@ -70,7 +70,7 @@ def test_slabs_leave_no_seams(monkeypatch, step_mm):
     volume = noise(Grid((90, 9, 8), (2, 3, 3)))
     grid = volume.grid.centred((round(200 / step_mm), 12, 7), (step_mm, 2, 4))
     in_slabs = resample(volume, grid).array
-    monkeypatch.setattr("petac_imaging.resample.SLAB_SLICES", (999, 999))
+    monkeypatch.setattr("petac_imaging.slabs.SLAB_SLICES", (999, 999))
     assert np.allclose(resample(volume, grid).array, in_slabs, atol=1e-6)
 
 

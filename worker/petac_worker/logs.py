@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError as DatabaseError
 from petac_imaging.refusal import Refusal
 
 # These quote header values, such as a name that is too long for its VR. Python's warnings do the same.
-SILENCED = ("pydicom", "pynetdicom", "highdicom", "py.warnings", "python_multipart")
+SILENCED = ("pydicom", "pynetdicom", "py.warnings", "python_multipart")
 _logger = logging.getLogger("petac")
 
 

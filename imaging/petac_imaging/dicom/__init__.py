@@ -1,4 +1,4 @@
-"""Reading DICOM. The writers are in `writing`, apart, since they import highdicom, which is slow to load."""
+"""Reading DICOM. The writers are in `writing`."""
 
 from petac_imaging.dicom.discovery import Found, choose_nac, choose_one, find_series
 from petac_imaging.dicom.files.instance import Instance, read_instance

@@ -13,7 +13,7 @@ from petac_imaging.dicom.files.instance import Instance
 from petac_imaging.dicom.files.part10 import parse
 from petac_imaging.dicom.kind import Kind
 from petac_imaging.dicom.scan_facts import read_facts
-from petac_imaging.dicom.slices import stored_values
+from petac_imaging.dicom.slices import read_values
 from petac_imaging.dicom.stack import Stack, build_stack, where
 from petac_imaging.dicom.suv.quantity import Quantity, read_quantity
 from petac_imaging.dicom.suv.supplied import NOTHING_SUPPLIED, Supplied
@@ -110,7 +110,8 @@ class Series:
             (self.quantity.unit, self.quantity.gains) if self.modality == "PT" else (Unit.HU, [1] * len(frames))
         )
         array = np.empty(self.grid.shape, np.float32)
-        for done, (index, stored) in enumerate(stored_values(self.stack.slices), start=1):
+
+        def take(index: int, stored: np.ndarray) -> None:
             frame, values = frames[index], array[index]
             if not frame.slope and stored.any():  # scanners do write 0 for an empty slice
                 raise bad_element(self.stack.slices[index], "RescaleSlope", self.label)
@@ -124,7 +125,8 @@ class Series:
                     f"{self.label} has values that are not finite at {where(frame.position_mm, self.grid.axes[0])}, "
                     f"from its {named('PixelData')} or {named('RescaleSlope')}. Reconstruct it again.",
                 )
-            progress("reading", done, len(frames))
+
+        read_values(self.stack.slices, take, progress)
         return Volume(array, self.grid, unit)
 
     def suv(self, progress: Progress = no_progress) -> Volume:

@@ -1,17 +1,23 @@
 """A slice of a series, and reading the values of many."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
+from petac_imaging.cores import spread
 from petac_imaging.dicom.files.codec import Codec
 from petac_imaging.dicom.files.frames import Frame
 from petac_imaging.dicom.files.header import PARSE_ERRORS, named
 from petac_imaging.dicom.files.instance import Instance
 from petac_imaging.dicom.files.pixels import decode
 from petac_imaging.dicom.files.walk import READ_ERRORS
+from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
+
+FILES_AT_ONCE = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +30,29 @@ class Slice:
         return self.instance.frames[self.index]
 
 
-def stored_values(slices: Sequence[Slice]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each slice's place in `slices` and its stored values, file by file, so that no file is decoded twice."""
+def read_values(
+    slices: Sequence[Slice], take: Callable[[int, np.ndarray], None], progress: Progress = no_progress
+) -> None:
+    """Give `take`, in any thread, each slice's place in `slices` and its stored values. No file is decoded twice."""
     wanted: dict[int, dict[int, int]] = {}
     for place, one in enumerate(slices):
         wanted.setdefault(id(one.instance), {})[one.index] = place
-    with Codec() as codec:
-        for places in wanted.values():
-            frames = _frames(slices[next(iter(places.values()))].instance, codec)
-            yield from ((places[index], stored) for index, stored in frames if index in places)
+    files, codecs, done = list(wanted.values()), threading.local(), 0
+
+    def read(some: Sequence[dict[int, int]]) -> None:
+        if not hasattr(codecs, "own"):
+            codecs.own = stack.enter_context(Codec())
+        for places in some:
+            for index, stored in _frames(slices[next(iter(places.values()))].instance, codecs.own):
+                if index in places:
+                    take(places[index], stored)
+
+    def count(some: Sequence[dict[int, int]]) -> None:
+        nonlocal done
+        progress("reading", done := done + sum(map(len, some)), len(slices))
+
+    with ExitStack() as stack:
+        spread(read, [files[first : first + FILES_AT_ONCE] for first in range(0, len(files), FILES_AT_ONCE)], count)
 
 
 def _frames(instance: Instance, codec: Codec) -> Iterator[tuple[int, np.ndarray]]:

@@ -9,7 +9,7 @@ import numpy as np
 from petac_imaging.dicom.consistency import check_alike
 from petac_imaging.dicom.files.header import named
 from petac_imaging.dicom.files.instance import Instance
-from petac_imaging.dicom.slices import Slice, stored_values
+from petac_imaging.dicom.slices import Slice, read_values
 from petac_imaging.limits import check_extent, check_shape
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, triple
@@ -90,10 +90,13 @@ def _check_static(places: Sequence[Sequence[Slice]], label: str) -> None:
 def _check_duplicates(places: Sequence[Sequence[Slice]], label: str) -> None:
     copies = [one for place in places for one in place]
     contents = {}
-    for index, stored in stored_values(copies):
+
+    def take(index: int, stored: np.ndarray) -> None:
         frame = copies[index].frame
         values = stored * np.float64(frame.slope or 0) + (frame.intercept or 0)
         contents[id(copies[index])] = hashlib.sha256(values.astype(np.float32)).digest()
+
+    read_values(copies, take)
     for first, *others in places:
         for other in others:
             apart_mm = np.abs(np.subtract(first.frame.position_mm, other.frame.position_mm)).max()

@@ -6,6 +6,7 @@ from petac_imaging.body import body_mask, without_table
 from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.projector import Projector, projector
 from petac_imaging.resample import resample
+from petac_imaging.slabs import mapped
 from petac_imaging.volume import Array, Grid, Unit, Volume
 
 
@@ -18,7 +19,7 @@ def projection_grid(grid: Grid, voxel_mm: float) -> Grid:
 
 
 def attenuation(ct: Volume, grid: Grid) -> Volume:
-    return resample(ct.with_array(hu_to_mu(ct.array), Unit.MU_PER_CM), grid)
+    return resample(mapped(ct, hu_to_mu, Unit.MU_PER_CM), grid)
 
 
 def mean_survival(system: Projector, mu_per_cm: Array) -> Array:

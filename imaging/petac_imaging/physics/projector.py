@@ -8,6 +8,8 @@ from scipy import sparse
 
 from petac_imaging.volume import Array, Mask
 
+BLOCK = 4  # pixels a side
+
 
 @dataclass(frozen=True, eq=False)
 class Projector:
@@ -22,12 +24,29 @@ class Projector:
     subsets: tuple[sparse.csc_array, ...]
     subset_shape: tuple[int, int, int]
 
+    def within(self, rows: slice, columns: slice) -> "Projector":
+        """For images that are cut to a box, with the same sinograms.
+
+        Reconstruction starts from activity everywhere, and converges differently without it. So the pixels outside
+        are kept as large blocks, which follow the box's own in the columns and are no part of an image.
+        """
+        y, x = np.indices(self.field.shape)
+        pixels = y * self.field.shape[1] + x
+        groups = pixels.size + pixels[y // BLOCK, x // BLOCK]
+        groups[rows, columns] = pixels[rows, columns]
+        _, first, group = np.unique(groups[self.field], return_index=True, return_inverse=True)
+        joining = sparse.csc_array((np.ones(len(group), np.float32), (np.arange(len(group)), group)))
+        subsets = tuple(matrix @ joining for matrix in self.subsets)
+        return Projector(self.field[rows, columns], self.radius_mm[first], subsets, self.subset_shape)
+
     def columns(self, array: Array) -> Array:
-        return np.ascontiguousarray(array[:, self.field].T, dtype=np.float32)
+        columns = np.zeros((len(self.radius_mm), len(array)), np.float32)
+        columns[: self.field.sum()] = array[:, self.field].T
+        return columns
 
     def image(self, columns: Array) -> Array:
         array = np.zeros((columns.shape[1], *self.field.shape), np.float32)
-        array[:, self.field] = columns.T
+        array[:, self.field] = columns[: self.field.sum()].T
         return array
 
     def project_subset(self, subset: int, columns: Array) -> Array:

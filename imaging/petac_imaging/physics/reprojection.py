@@ -1,23 +1,24 @@
 """Correcting a reconstructed image with an attenuation map, without the scanner's raw data."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import patient_mask
-from petac_imaging.physics.factors import attenuation, mean_survival, projection_grid
-from petac_imaging.physics.projector import Projector, projector
+from petac_imaging.body import TISSUE_ABOVE_HU, patient_mask
+from petac_imaging.cores import in_order
+from petac_imaging.physics.factors import attenuation, projection_grid
+from petac_imaging.physics.projector import projector
 from petac_imaging.physics.reconstruction import osem
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, scaled, smooth
-from petac_imaging.volume import Array, Unit, Volume
+from petac_imaging.volume import Array, Grid, Unit, Volume
 
 VOXEL_MM = 5.0
 ROUNDS = 4
 ITERATIONS = 3
-SLICES_AT_ONCE = 48
+SLICES_AT_ONCE = 32
+HALO_MM = 25.0
 
 
 def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
@@ -26,33 +27,44 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     It starts from the NAC over the mean survival, and repeatedly multiplies by the smoothed ratio of the measured NAC
     to the one that the estimate gives. The result is a smooth factor on the measured image, on that image's grid.
     """
-    grid = projection_grid(nac.grid, VOXEL_MM)
-    system = projector(grid.shape[2], VOXEL_MM)
+    whole = projection_grid(nac.grid, VOXEL_MM)
+    everywhere, hu = projector(whole.shape[2], VOXEL_MM), resample(ct, whole)
+    rows, columns = _around_tissue(hu)
+    system = everywhere.within(rows, columns)
+    grid = whole.box((0, rows.start, columns.start), (whole.shape[0], len(system.field), len(system.field.T)))
     # Support from the outline: a threshold on attenuation would leave holes in thin lung.
-    body = patient_mask(resample(ct, grid))
-    mu = attenuation(ct, grid).array + table_attenuation(body, VOXEL_MM, Table(), prone)
-    survival = np.exp(-system.line_integrals(system.columns(mu)))
-    measured = np.maximum(resample(nac, grid).array, 0)
+    body = np.zeros(whole.shape, bool)
+    body[:, rows, columns] = patient_mask(resample(hu, grid))
+    mu = attenuation(ct, whole).array + table_attenuation(body, VOXEL_MM, Table(), prone)
+    survival = _by_slices(lambda where: np.exp(-everywhere.line_integrals(everywhere.columns(mu[where]))), grid)
+    measured = np.maximum(resample(nac, whole).array, 0)
     floor = 0.01 * measured.mean() + 1e-30
+    measured = measured[:, rows, columns]
     target = smooth(measured, 12.0, grid.spacing_mm) + floor
-    support = ndimage.binary_dilation(body)
-    factor = support / np.maximum(mean_survival(system, mu), 1e-3)
+    support = ndimage.binary_dilation(body[:, rows, columns])
+    factor = support / np.maximum(system.image(system.mean_over_lines(survival)), 1e-3)
+
+    def uncorrected(where: slice) -> Array:
+        sinogram = system.project(system.columns(measured[where] * factor[where])) * survival[..., where]
+        return osem(system, sinogram, ITERATIONS)
+
     for _ in range(ROUNDS):
-        simulated = _uncorrected(system, measured * factor, survival)
+        simulated = system.image(_by_slices(uncorrected, grid))
         factor *= (target / (smooth(simulated, 12.0, grid.spacing_mm) + floor)).clip(0.2, 5) ** 0.6
     return scaled(nac, Volume(factor, grid, Unit.PROPORTIONAL))
 
 
-def _uncorrected(system: Projector, activity: Array, survival: Array) -> Array:
+def _around_tissue(ct: Volume) -> list[slice]:
+    """The rows and the columns of the body, and of the halo that reconstruction puts around it."""
+    footprint, margin = ct.array.max(axis=0) > TISSUE_ABOVE_HU, round(HALO_MM / VOXEL_MM)
+    lines = footprint.any(axis=1), footprint.any(axis=0)
+    return [slice(max(line.argmax() - margin, 0), len(line) - line[::-1].argmax() + margin) for line in lines]
+
+
+def _by_slices(work: Callable[[slice], Array], grid: Grid) -> Array:
     """Slices do not depend on each other, so each core takes a few at a time, which fit its cache."""
-
-    def part(first: int) -> Array:
-        where = slice(first, first + SLICES_AT_ONCE)
-        sinogram = system.project(system.columns(activity[where])) * survival[..., where]
-        return system.image(osem(system, sinogram, ITERATIONS))
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return np.concatenate(list(pool.map(part, range(0, len(activity), SLICES_AT_ONCE))))
+    parts = [slice(first, first + SLICES_AT_ONCE) for first in range(0, grid.shape[0], SLICES_AT_ONCE)]
+    return np.concatenate(list(in_order(work, parts)), axis=-1)
 
 
 def reconstruct_with(activity: Volume, true_ct: Volume, ct: Volume) -> Volume:

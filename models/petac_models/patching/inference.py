@@ -1,11 +1,12 @@
 """Running a network over a whole scan, patch by patch. Any function on batches will do, torch's too."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 
 import numpy as np
 
+from petac_imaging.cores import in_order
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
@@ -24,14 +25,18 @@ Answers = Callable[[Iterable[Array]], Iterator[Array]]
 
 @dataclass(frozen=True)
 class Network:
-    """`run` maps (batch, 1, *patch) to (batch, channels, *patch), for up to `batch_size` patches."""
+    """`run` maps (batch, 1, *patch) to (batch, channels, *patch), for up to `batch_size` patches.
+
+    It is fastest when `streams` threads call it at once.
+    """
 
     run: Callable[[Array], Array]
     batch_size: int = 1
+    streams: int = 1
 
     def told(self, hints: Sequence[float]) -> "Network":
         """One that takes hints as further channels, as one that takes the image alone."""
-        return Network(lambda batch: self.run(with_hints(batch, hints)), self.batch_size)
+        return replace(self, run=lambda batch: self.run(with_hints(batch, hints)))
 
 
 def infer(
@@ -83,15 +88,23 @@ def _in_order(
 
 def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iterator[Array]:
     """The network's answer to each patch, with shape (channel, z, y, x)."""
-    while some := list(islice(patches, network.batch_size)):
-        batch = np.stack(some).reshape(len(some), 1, *tiling.network_patch)
-        output = network.run(batch)
+
+    def passes() -> Iterator[Array]:
+        while some := list(islice(patches, network.batch_size)):
+            batch = np.stack(some).reshape(len(some), 1, *tiling.network_patch)
+            yield batch
+            if tiling.mirror:
+                yield np.ascontiguousarray(batch[..., ::-1])
+
+    outputs = in_order(network.run, passes(), network.streams)
+    for output in outputs:
         if tiling.mirror:
-            output = (output + network.run(np.ascontiguousarray(batch[..., ::-1]))[..., ::-1]) / 2
+            output = output + next(outputs)[..., ::-1]
+            output /= 2
         # Decoding clips, which would turn an infinite value into a plausible one.
         if not np.isfinite(output).all():
             raise Refusal("implausible_result", "The network gave values that are not finite. Choose another model.")
-        yield from output.reshape(len(some), -1, *tiling.patch)
+        yield from output.reshape(len(output), -1, *tiling.patch)
 
 
 def _air_answers(

@@ -3,15 +3,18 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
+from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
+from petac_imaging.cores import CORES
 from petac_imaging.volume import Array
 from petac_models.patching.inference import Network
 from petac_models.runtimes.offline import import_openvino
 
-SLICES_IN_A_BATCH = 8  # a 2D network's inner layers spend their time fetching weights, which a batch shares
+STREAMS = min(CORES, 2)  # each has half the cores, and computes while the other waits for its next patch
+SLICES_IN_A_BATCH = 4  # a 2D network's inner layers spend their time fetching weights, which a batch shares
 
 
 class Cpu:
@@ -37,13 +40,19 @@ class Cpu:
         model.reshape(list(shape))
         # The precision is always named: left alone, OpenVINO picks bfloat16 where the processor has it.
         # Pinned threads would make two workers on one machine fight for the same cores.
-        settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-        request = self._core.compile_model(model, "CPU", settings).create_infer_request()
-        full, busy = np.zeros(shape, np.float32), Lock()
+        settings = {"INFERENCE_PRECISION_HINT": precision, "NUM_STREAMS": STREAMS, "ENABLE_CPU_PINNING": False}
+        compiled = self._core.compile_model(model, "CPU", settings)
+        idle = SimpleQueue[Any]()
+        for _ in range(STREAMS):
+            idle.put(compiled.create_infer_request())
 
         def run(batch: Array) -> Array:
-            with busy:
-                full[: len(batch)] = batch
+            full = np.zeros(shape, np.float32)
+            full[: len(batch)] = batch
+            request = idle.get()
+            try:
                 return request.infer(full, share_inputs=True)[0][: len(batch)]
+            finally:
+                idle.put(request)
 
-        return Network(run, shape[0])
+        return Network(run, shape[0], STREAMS)

@@ -2,7 +2,9 @@
 
 import ctypes
 import sys
+from dataclasses import replace
 from math import prod
+from threading import Lock
 
 import numpy as np
 
@@ -50,12 +52,14 @@ class Cuda:
             raise NoCuda
         session.disable_fallback()
         (port,) = session.get_inputs()
+        busy = Lock()  # one batch fits the device; the second stream has the next one ready
 
         def run(batch: Array) -> Array:
-            return session.run(None, {port.name: batch})[0]
+            with busy:
+                return session.run(None, {port.name: batch})[0]
 
         size = 1 if port.shape[0] == 1 else max(VOXELS_IN_A_BATCH // prod(patch[1:]), 1)
-        return fitted(Network(run, size), patch)
+        return fitted(Network(run, size, streams=2), patch)
 
 
 def fitted(network: Network, patch: tuple[int, ...]) -> Network:
@@ -67,4 +71,4 @@ def fitted(network: Network, patch: tuple[int, ...]) -> Network:
             break
         except Exception:  # onnxruntime's errors share no base class; any other fault comes back in the self-test
             size //= 2
-    return Network(network.run, size)
+    return replace(network, batch_size=size)

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from petac_imaging.cores import all_cores, meanwhile
 from petac_imaging.dicom import Found, Series, choose_nac
 from petac_imaging.dicom.writing.derived import Derivation
 from petac_imaging.nifti import NiftiScan
@@ -25,6 +26,7 @@ from petac_worker.pipeline.preview import write_preview
 from petac_worker.pipeline.publishing import PREVIEW, REPORT, check_free, published
 
 
+@all_cores()
 def process(
     scan: Scan,
     model: Model,
@@ -43,17 +45,20 @@ def process(
         choose_nac(Found([scan], []))
         calibration = find_calibration(data_dir or default_data_dir(), scan.facts.scanner, model.card.sha256)
     nac = scan.volume(progress)
-    key = _key(scan, nac, model, calibration)
-    result_id = hashlib.sha256(f"{key} {options}".encode()).hexdigest()[:32]
-    check_free(folder, result_id)
     read = time.perf_counter()
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
     scale = calibration.scale if calibration else None
-    try:
-        correction = correct(model, nac, scan.facts, wanted, override=options.override, scale=scale, progress=progress)
-    except Refusal as refusal:
-        raise Refusal(refusal.code, f"{scan.label}: {refusal.message}") from refusal
+    with meanwhile(_key, scan, nac, model, calibration) as hashing:
+        try:
+            correction = correct(
+                model, nac, scan.facts, wanted, override=options.override, scale=scale, progress=progress
+            )
+        except Refusal as refusal:
+            raise Refusal(refusal.code, f"{scan.label}: {refusal.message}") from refusal
+    key = hashing.result()
+    result_id = hashlib.sha256(f"{key} {options}".encode()).hexdigest()[:32]
+    check_free(folder, result_id)
     correction = replace(correction, notes=(*correction.notes, *notes_on_scale(scan, correction.ac)))
     corrected = time.perf_counter()
 
@@ -61,10 +66,10 @@ def process(
     derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration))
     report = report_of(scan, nac, model, calibration, correction) | {"result_id": result_id, "options": asdict(options)}
     with published(folder) as draft:
-        report["outputs"] = {
-            name: _write(name, correction, scan, derivation, draft, options, progress) for name in outputs
-        }
-        write_preview(nac, correction, card.name, draft / PREVIEW)
+        with meanwhile(write_preview, nac, correction, card.name, draft / PREVIEW):
+            report["outputs"] = {
+                name: _write(name, correction, scan, derivation, draft, options, progress) for name in outputs
+            }
         done = time.perf_counter()
         timings_s = {"read": read - started, **correction.timings_s, "write": done - corrected, "total": done - started}
         report["timings_s"] = {stage: round(seconds, 3) for stage, seconds in timings_s.items()}

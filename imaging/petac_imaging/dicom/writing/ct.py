@@ -27,8 +27,10 @@ def describe_ct(template: Dataset) -> None:
     )
 
 
-def ct_pixels(hu: Array) -> Attributes:
-    return {"PixelData": (np.rint(hu).clip(_INTERCEPT_HU, 2**15 - 1) - _INTERCEPT_HU).astype(np.uint16)}
+def ct_pixels(index: int, hu: Array) -> Attributes:
+    stored = np.rint(hu)
+    stored -= _INTERCEPT_HU
+    return {"PixelData": stored.clip(0, 2**15 - 1 - _INTERCEPT_HU, out=stored).astype(np.uint16)}
 
 
 def square_grid(grid: Grid, matrix: int) -> Grid:

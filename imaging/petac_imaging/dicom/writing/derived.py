@@ -1,6 +1,6 @@
 """The two series that petac makes from a NAC series: a synthetic CT and a corrected PET."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -29,8 +29,8 @@ from petac_imaging.dicom.writing.pet import (
 )
 from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
 from petac_imaging.progress import Progress, no_progress
-from petac_imaging.resample import slabs
-from petac_imaging.volume import Grid, Unit, Volume
+from petac_imaging.resample import resampled
+from petac_imaging.volume import Array, Grid, Unit, Volume
 
 _UNCALIBRATED_UNITS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
 
@@ -79,9 +79,7 @@ def write_synthetic_ct(
     put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
     if (height_mm := source.header.number("TableHeight")) is not None:
         put(template, TableHeight=height_mm)
-    planes = (hu for _, slab in slabs(ct, grid) for hu in slab)  # a total body at 512 x 512 would take a gigabyte
-    slices = (ct_pixels(hu) | place for hu, place in zip(planes, _places(source, grid), strict=True))
-    return _write(template, slices, folder, grid, progress)
+    return _write(template, resampled(ct, grid), ct_pixels, list(_places(source, grid)), folder, progress)
 
 
 def write_corrected_pet(
@@ -116,9 +114,8 @@ def write_corrected_pet(
         frame_timing(time, frame.duration_s, start, injection.half_life_s, correction != "NONE")
         for time, frame in zip(times, source.frames, strict=True)
     ]
-    timings = with_rising_reference_times(timings)
-    parts = zip(pet_pixels(pet.array), _places(source, pet.grid), timings, strict=True)
-    return _write(template, (pixels | place | timing for pixels, place, timing in parts), folder, pet.grid, progress)
+    parts = zip(_places(source, pet.grid), with_rising_reference_times(timings), strict=True)
+    return _write(template, pet, pet_pixels(pet), [place | timing for place, timing in parts], folder, progress)
 
 
 def _relate(template: Dataset, source: Series, derivation: Derivation) -> None:
@@ -188,6 +185,13 @@ def _number(source: Series, offset: int) -> int:
     return abs(source.number or 0) % 10**9 + offset
 
 
-def _write(template: Dataset, slices: Iterator[Attributes], folder: Path, grid: Grid, progress: Progress) -> Written:
-    paths = write_files(template, slices, folder, grid.shape[0], progress)
+def _write(
+    template: Dataset,
+    volume: Volume,
+    pixels: Callable[[int, Array], Attributes],
+    slices: Sequence[Attributes],
+    folder: Path,
+    progress: Progress,
+) -> Written:
+    paths = write_files(template, volume, lambda index, values: pixels(index, values) | slices[index], folder, progress)
     return Written(str(template.SeriesInstanceUID), str(template.SOPClassUID), paths)

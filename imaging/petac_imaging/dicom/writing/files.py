@@ -2,7 +2,7 @@
 
 import struct
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,13 +13,17 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
 
+from petac_imaging.cores import spread
 from petac_imaging.progress import Progress, no_progress
+from petac_imaging.slabs import slabs
+from petac_imaging.volume import Array, Box, Volume
 
-Value = str | int | float | Sequence[float] | np.ndarray | Mapping[str, "Value"] | None
+Value = str | int | float | Sequence[float] | np.ndarray | dict[str, "Value"] | None
 Attributes = dict[str, Value]
-"""What differs from slice to slice, by keyword. A mapping is a sequence of one item; None leaves an element empty."""
+"""What differs from slice to slice, by keyword. A dict is a sequence of one item; None leaves an element empty."""
 
 _PREAMBLE = bytes(128) + b"DICM"
+_LONG = ("OW", "SQ")  # of the VRs here, those with a length of four bytes
 
 
 def derived_uid(*parts: object) -> str:
@@ -37,22 +41,27 @@ def file_name(number: int) -> str:
 
 
 def write_files(
-    template: Dataset, slices: Iterable[Attributes], folder: Path, count: int, progress: Progress = no_progress
+    template: Dataset,
+    volume: Volume,
+    attributes: Callable[[int, Array], Attributes],
+    folder: Path,
+    progress: Progress = no_progress,
 ) -> list[Path]:
-    """In Explicit VR Little Endian."""
+    """In Explicit VR Little Endian. `attributes` takes a slice's index and values, in any thread."""
     meta, shared = _encoded(template.file_meta), _encoded(template)
-    meta.pop(Tag("FileMetaInformationGroupLength"), None)
     folder.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for number, attributes in enumerate(slices, start=1):
-        uid = derived_uid(str(template.SeriesInstanceUID), number)
-        own_meta = _joined(meta, {"MediaStorageSOPInstanceUID": uid})
-        body = _joined(shared, attributes | {"SOPInstanceUID": uid, "InstanceNumber": number})
-        paths.append(folder / file_name(number))
-        paths[-1].write_bytes(
-            _PREAMBLE + _joined({}, {"FileMetaInformationGroupLength": len(own_meta)}) + own_meta + body
-        )
-        progress(f"writing {template.Modality}", number, count)
+    paths = [folder / file_name(index + 1) for index in range(volume.grid.shape[0])]
+    series_uid, stage = str(template.SeriesInstanceUID), f"writing {template.Modality}"
+
+    def write(box: Box) -> None:
+        for index, values in enumerate(volume.part(box), box[0].start):
+            uid = derived_uid(series_uid, index + 1)
+            own_meta = b"".join(_elements(meta, {"MediaStorageSOPInstanceUID": uid}))
+            body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": index + 1})
+            length = _elements({}, {"FileMetaInformationGroupLength": len(own_meta)})
+            paths[index].write_bytes(b"".join([_PREAMBLE, *length, own_meta, *body]))
+
+    spread(write, slabs(volume.grid), lambda box: progress(stage, box[0].stop, len(paths)))
     return paths
 
 
@@ -66,30 +75,32 @@ def _encoded(dataset: Dataset) -> dict[int, bytes]:
     return encoded
 
 
-def _joined(shared: Mapping[int, bytes], attributes: Mapping[str, Value]) -> bytes:
+def _elements(shared: Mapping[int, bytes], attributes: Mapping[str, Value]) -> list[bytes]:
     elements = dict(shared)
     for keyword, value in attributes.items():
-        tag, vr = _definition(keyword)
+        tag, vr, start = _definition(keyword)
         data = _value(vr, value)
-        layout = "<HH2s2xL" if vr in ("OW", "SQ") else "<HH2sH"
-        elements[tag] = struct.pack(layout, tag >> 16, tag & 0xFFFF, vr.encode(), len(data)) + data
-    return b"".join(elements[tag] for tag in sorted(elements))
+        elements[tag] = b"".join([start, len(data).to_bytes(4 if vr in _LONG else 2, "little"), data])
+    return [elements[tag] for tag in sorted(elements)]
 
 
-def _value(vr: str, value: Value) -> bytes:
+def _value(vr: str, value: Value) -> bytes | memoryview:
     """By hand, since pydicom's elements would cost ten times as much as writing the file."""
     if value is None:
         return b""
-    if isinstance(value, Mapping):
-        item = _joined({}, value)
+    if isinstance(value, dict):
+        item = b"".join(_elements({}, value))
         return struct.pack("<HHL", 0xFFFE, 0xE000, len(item)) + item
     if vr in ("US", "UL", "OW"):
-        return np.asarray(value).astype("<u4" if vr == "UL" else "<u2", copy=False).tobytes()
-    text = "\\".join(map(decimal_text, np.atleast_1d(value))) if vr == "DS" else str(value)
-    data = text.encode()
+        return np.ascontiguousarray(value).astype("<u4" if vr == "UL" else "<u2", copy=False).data.cast("B")
+    if vr == "DS":
+        value = "\\".join(map(decimal_text, [value] if isinstance(value, int | float) else np.ravel(value).tolist()))
+    data = str(value).encode()
     return data + (b"\0" if vr == "UI" else b" ") * (len(data) % 2)
 
 
 @cache
-def _definition(keyword: str) -> tuple[int, str]:
-    return int(Tag(keyword)), dictionary_VR(keyword)[-2:]
+def _definition(keyword: str) -> tuple[int, str, bytes]:
+    """The tag, the VR, and the element as far as its length."""
+    tag, vr = Tag(keyword), dictionary_VR(keyword)[-2:]
+    return int(tag), vr, struct.pack("<HH2s2x" if vr in _LONG else "<HH2s", tag.group, tag.element, vr.encode())

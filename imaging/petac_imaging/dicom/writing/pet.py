@@ -1,6 +1,6 @@
 """The PET Series, PET Isotope and PET Image modules, written so that viewers find the same SUV as petac."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,6 +11,7 @@ from petac_imaging.dicom.suv.decay import decayed, mean_time_s
 from petac_imaging.dicom.suv.injection import Injection
 from petac_imaging.dicom.writing.files import Attributes, decimal_text
 from petac_imaging.dicom.writing.template import code, date_and_time, item, put, time_text
+from petac_imaging.slabs import slabs
 from petac_imaging.volume import Array, Unit, Volume
 
 _LARGEST = 2**15 - 1
@@ -75,19 +76,28 @@ def with_rising_reference_times(timings: list[Attributes]) -> list[Attributes]:
     return [timing | {"FrameReferenceTime": float(times_ms.mean())} for timing in timings]
 
 
-def pet_pixels(array: Array) -> Iterator[Attributes]:
-    """Each slice with a slope of its own, so that a hot bladder does not coarsen the rest."""
-    peaks = np.maximum(array.max(axis=(1, 2)), -array.min(axis=(1, 2))).astype(float)
-    highest = peaks.max() or 1.0
-    peaks = np.maximum(peaks, 1e-6 * highest)
-    if np.ptp(peaks) / _LARGEST < _DISTINCT_SLOPES:
-        peaks[:] = highest
-    for index, (values, peak) in enumerate(zip(array, peaks, strict=True)):
-        slope = float(decimal_text(peak / _LARGEST))  # the slope that a reader will see
+def pet_pixels(volume: Volume) -> Callable[[int, Array], Attributes]:
+    """Each slice gets a slope of its own, so that a hot bladder does not coarsen the rest."""
+    peaks: list[float] = []
+    distinct = False
+    for box in slabs(volume.grid):  # as a rule, the first settles it
+        peaks += map(_peak, volume.part(box))
+        if distinct := (max(peaks) - min(peaks)) / _LARGEST >= _DISTINCT_SLOPES:
+            break
+    lowest_peak = (max(peaks) or 1.0) * (1e-6 if distinct else 1)
+
+    def pixels(index: int, values: Array) -> Attributes:
+        slope = float(decimal_text(max(_peak(values), lowest_peak) / _LARGEST))  # the slope that a reader will see
         if slope.is_integer():  # ITK takes a whole slope in the first file to mean that the series holds integers
             slope = float(decimal_text(slope * 1.0001 + 0.01))
-        stored = np.rint(values / np.float32(slope)).astype(np.int16)
-        yield {"PixelData": stored, "RescaleSlope": slope, "ImageIndex": index + 1}
+        stored = np.rint(values / np.float32(slope)).astype(np.int16).view(np.uint16)
+        return {"PixelData": stored, "RescaleSlope": slope, "ImageIndex": index + 1}
+
+    return pixels
+
+
+def _peak(values: Array) -> float:
+    return float(max(values.max(), -values.min()))
 
 
 def put_position_codes(template: Dataset, position: str) -> None:

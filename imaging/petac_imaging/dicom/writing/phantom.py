@@ -1,7 +1,7 @@
 """A simulated volume as the series that a scanner would have written, for the demo and for tests."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -14,7 +14,7 @@ from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
 from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
 from petac_imaging.dicom.writing.template import code, date_and_time, new_template, placed, put
-from petac_imaging.volume import Unit, Volume
+from petac_imaging.volume import Array, Unit, Volume
 
 _WEIGHT_KG = 70
 _HALF_LIFE_S = 6586.2
@@ -45,17 +45,19 @@ def write_phantom_series(
     if kind == "ct":
         describe_ct(template)
         put(template, PatientPosition="HFS", **date_and_time("Series", _SCANNED))
-        pixels: Iterator[Attributes] = map(ct_pixels, volume.array)
     else:
         _describe_emission(template, volume, kind == "ac", suv_factor)
-        pixels = pet_pixels(volume.array)
     _describe_exam(template, exam, patient or exam)
     for keyword, value in (attributes or {}).items():
         put(template, **{keyword: value})
         if value is None:
             del template[keyword]
-    slices = (one | placed(grid.position_mm((index, 0, 0)), grid) for index, one in enumerate(pixels))
-    return write_files(template, slices, folder, grid.shape[0])
+    pixels = ct_pixels if kind == "ct" else pet_pixels(volume)
+
+    def attributes_of(index: int, values: Array) -> Attributes:
+        return pixels(index, values) | placed(grid.position_mm((index, 0, 0)), grid)
+
+    return write_files(template, volume, attributes_of, folder)
 
 
 def _describe_exam(template: Dataset, exam: str, patient: str) -> None:

@@ -4,32 +4,44 @@ from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
-from highdicom.base import SOPClass
-from pydicom import Dataset, config, uid
+from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 
 from petac_imaging.dicom.kind import modality_of
-from petac_imaging.dicom.writing.files import Attributes, decimal_text
+from petac_imaging.dicom.writing.files import Attributes, decimal_text, derived_uid
 from petac_imaging.volume import Grid
+
+IMPLEMENTATION_UID = derived_uid("implementation")
+_MAY_BE_EMPTY = (  # type 2 in the Patient, General Study and General Equipment modules
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "Manufacturer"),
+)
 
 
 def new_template(sop_class_uid: str, series_uid: str, number: int, description: str, grid: Grid) -> Dataset:
-    """Patient and study are left empty: highdicom's constructor rejects values that real files hold."""
-    template = SOPClass(
-        study_instance_uid=series_uid,
-        series_instance_uid=series_uid,
-        series_number=number,
-        sop_instance_uid=series_uid,
-        sop_class_uid=sop_class_uid,
-        instance_number=1,
-        modality=modality_of(sop_class_uid),
-        series_description=description,
-        transfer_syntax_uid=uid.ExplicitVRLittleEndian,
-        specific_character_set="ISO_IR 192",
+    """Patient, study and equipment are present but empty, and each file gets its own instance UID and number."""
+    template, now = Dataset(), datetime.now()
+    template.file_meta = FileMetaDataset()
+    put(
+        template.file_meta,
+        FileMetaInformationVersion=b"\0\1",
+        MediaStorageSOPClassUID=sop_class_uid,
+        TransferSyntaxUID=uid.ExplicitVRLittleEndian,
+        ImplementationClassUID=IMPLEMENTATION_UID,
     )
     put(
         template,
+        **dict.fromkeys(_MAY_BE_EMPTY),
+        **date_and_time("InstanceCreation", now),
+        **date_and_time("Content", now),
+        SpecificCharacterSet="ISO_IR 192",
+        SOPClassUID=sop_class_uid,
+        Modality=modality_of(sop_class_uid),
+        StudyInstanceUID=series_uid,
+        SeriesInstanceUID=series_uid,
+        SeriesNumber=number,
+        SeriesDescription=description,
         PositionReferenceIndicator="",
         ImageOrientationPatient=[*grid.axes[2], *grid.axes[1]],
         PixelSpacing=grid.spacing_mm[1:],
