@@ -5,6 +5,7 @@ import signal
 import time
 from datetime import datetime
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -22,7 +23,7 @@ from tests.support.namespace import Namespace
 from tests.support.orthanc import DICOM_PORT, HTTP_PORT, Orthanc
 from tests.support.processes import free_port
 
-QUEUED_SCANS, OLD_JOBS = 50, 100_000
+QUEUED_SCANS, OLD_JOBS, TURNS = 50, 100_000, 5
 PUSHED = ("STOW-RS", "C-STORE")
 
 
@@ -51,14 +52,16 @@ def _time_intake(work: Path) -> None:
         orthanc.popen["env"] = os.environ | NO_DELAY
         client = Client(gateway, work)
         with orthanc:
-            for size in ("small", "usual"):
-                for way in PUSHED:
-                    files = sorted(scan_folder(work, size, exam=way).iterdir())
+            for size, way in product(("small", "usual"), PUSHED):
+                theirs_s, ours_s = [], []
+                for turn in range(TURNS):
+                    files = sorted(scan_folder(work, size, exam=f"{way}-{turn}").iterdir())
                     to_orthanc = sender(way, files, f"http://127.0.0.1:{HTTP_PORT}", ("ORTHANC", DICOM_PORT), work)
-                    theirs_s = seconds(partial(run, [*inside.prefix, *to_orthanc]))
-                    ours_s = seconds(partial(run, [*inside.prefix, *client.sender(way, files)]))
-                    client.forget(client.last_job())
-                    print_row("Intake", size, way, Timing(ours_s), f"{theirs_s / ours_s:.1f} x Orthanc's rate")
+                    theirs_s.append(seconds(partial(run, [*inside.prefix, *to_orthanc])))
+                    ours_s.append(seconds(partial(run, [*inside.prefix, *client.sender(way, files)])))
+                    client.last_job()
+                ratio = f"{median(theirs_s) / median(ours_s):.1f} x Orthanc's rate"
+                print_row("Intake", size, way, Timing(median(ours_s)), ratio)
 
 
 def _time_start(client: Client) -> None:

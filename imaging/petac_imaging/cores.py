@@ -6,12 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
-from functools import cache
 from threading import Lock
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
+from typing import TypeVar
 
 CORES = min(os.cpu_count() or 1, 8)  # more threads would only wait for memory, and for Python's lock
 
@@ -55,10 +51,12 @@ def all_cores() -> Iterator[None]:
 
     Training and simulation do without, since they run a process on each core.
     """
+    from threadpoolctl import threadpool_limits  # the training loop must not need it
+
     with ExitStack() as stack:
         if _limiting.acquire(blocking=False):  # only the first caller knows the number of threads to go back to
             stack.callback(_limiting.release)
-            stack.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            stack.enter_context(threadpool_limits(1, "blas"))
         stack.callback(_threads.reset, _threads.set(CORES))
         yield
 
@@ -69,10 +67,3 @@ def spread(work: Callable[[Item], object], items: Sequence[Item], done: Callable
         for item, _ in zip(items, running, strict=True):
             if done:
                 done(item)
-
-
-@cache
-def _libraries() -> "ThreadpoolController":
-    from threadpoolctl import ThreadpoolController  # the training loop must not need it
-
-    return ThreadpoolController()

@@ -1,5 +1,6 @@
 """The gateway process: its ports, its background work and, on a single machine, its worker."""
 
+import gc
 import logging
 import socket
 import ssl
@@ -13,7 +14,7 @@ import uvicorn
 
 from petac_service.access.tokens import token_file
 from petac_service.app import create_app
-from petac_service.cstore import start_dicom_port
+from petac_service.cstore.port import start_dicom_port
 from petac_worker.delivery.courier import Courier, hold_orphans
 from petac_worker.delivery.tls import client_context
 from petac_worker.jobs.plan import check_models
@@ -62,6 +63,7 @@ def serve(settings: Settings, say: Callable[[str], None]) -> None:
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
+    gc.freeze()  # or each full collection walks all the libraries, while a sender waits
     with nullcontext() if settings.broker_url else supervised_worker(settings):
         uvicorn.Server(config).run([listener])
 

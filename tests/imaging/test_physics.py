@@ -74,6 +74,15 @@ def test_physics_with_the_true_ct_restores_the_phantom():
     assert np.square(corrected.array[body] - truth).sum() / np.square(truth).sum() < 0.06
 
 
+def test_projecting_finely_only_around_the_body_keeps_the_answer(monkeypatch):
+    scan = demo_scan(slices=40)
+    cropped = correct_by_physics(scan.nac, scan.ct).array
+    monkeypatch.setattr("petac_imaging.physics.reprojection.HALO_MM", 1000.0)
+    whole = correct_by_physics(scan.nac, scan.ct).array
+    hot = whole > np.quantile(whole[body_mask(scan.ct)], 0.99)
+    assert 0 < np.abs(cropped[hot] / whole[hot] - 1).max() < 0.002
+
+
 @pytest.mark.parametrize("prone", [False, True])
 def test_the_table_lies_under_the_patient(prone):
     mu = table_attenuation(RADIUS_MM < 60, 5, Table(shells_water_mm=10, foam_density=0), prone)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from petac_imaging.resample import resample, scaled
+from petac_imaging.resample import resample, resampled, scaled
 from petac_imaging.volume import AXIAL_LPS, Grid, Unit, Volume
 
 shapes = st.tuples(*[st.integers(1, 9)] * 3)
@@ -72,6 +72,28 @@ def test_slabs_leave_no_seams(monkeypatch, step_mm):
     in_slabs = resample(volume, grid).array
     monkeypatch.setattr("petac_imaging.slabs.SLAB_SLICES", (999, 999))
     assert np.allclose(resample(volume, grid).array, in_slabs, atol=1e-6)
+
+
+@pytest.mark.parametrize("step_mm", [0.7, 2, 5.3])
+def test_bands_leave_no_seams(monkeypatch, step_mm):
+    volume = noise(Grid((3, 90, 80), (3, 2, 3)))
+    grid = volume.grid.centred((4, round(200 / step_mm), round(230 / step_mm)), (2, step_mm, step_mm))
+    in_bands = resample(volume, grid, cubic=True).array
+    monkeypatch.setattr("petac_imaging.resample.BAND", 999)
+    assert np.allclose(resample(volume, grid, cubic=True).array, in_bands, atol=1e-6)
+
+
+@given(spacings, orders, signs, st.data())
+def test_any_part_of_a_deferred_volume_is_that_part_of_the_whole(spacing_mm, order, sign, data):
+    volume = noise(Grid((9, 8, 7), (3, 2, 4)))
+    axes = tuple(tuple(sign[index] * np.array(AXIAL_LPS[axis])) for index, axis in enumerate(order))
+    grid = Grid((11, 12, 13), spacing_mm, tuple(volume.grid.position_mm((4, 4, 3))), axes).centred(
+        (14, 9, 20), spacing_mm
+    )
+    ends = [sorted(data.draw(st.sets(st.integers(0, count), min_size=2, max_size=2))) for count in grid.shape]
+    box, before = tuple(slice(*pair) for pair in ends), volume.array.copy()
+    assert np.allclose(resampled(volume, grid).part(box), resample(volume, grid).array[box], atol=1e-6)
+    assert np.array_equal(volume.array, before)
 
 
 def test_cubic_interpolation_follows_a_parabola():

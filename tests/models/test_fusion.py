@@ -39,8 +39,8 @@ def tilings(draw):
     return Tiling(NATIVE, patch, overlap, mirror=draw(st.booleans()))
 
 
-@given(st.tuples(*[st.integers(1, 16)] * 3), tilings(), st.integers(1, 5))
-def test_an_identity_network_comes_back_to_the_last_bit(shape, tiling, batch_size):
+@given(st.tuples(*[st.integers(1, 16)] * 3), tilings(), st.integers(1, 5), st.integers(1, 3))
+def test_an_identity_network_comes_back_to_the_last_bit(shape, tiling, batch_size, streams):
     scan = volume(np.random.default_rng(0).random(shape))
 
     def identity(batch):
@@ -48,7 +48,7 @@ def test_an_identity_network_comes_back_to_the_last_bit(shape, tiling, batch_siz
         assert len(batch) <= batch_size
         return batch
 
-    result = infer(Network(identity, batch_size), scan, tiling, UNCHANGED, [Extra("same")])
+    result = infer(Network(identity, batch_size, streams), scan, tiling, UNCHANGED, [Extra("same")])
     np.testing.assert_array_equal(result["same"], scan.array)
 
 

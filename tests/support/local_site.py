@@ -48,4 +48,4 @@ class LocalSite(Calls):
         self.reconciler()
 
     def close(self):
-        self.site.db.engine.dispose()
+        self.site.db.close()

@@ -1,4 +1,6 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from queue import Empty
 
 import psycopg
@@ -8,9 +10,12 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from petac_imaging.refusal import Refusal
+from petac_service.uploads.pushed import examine, take_pushed
 from petac_worker.jobs import leases
+from petac_worker.jobs.receiving import Sending
 from petac_worker.queue.announcer import Announcer
 from petac_worker.queue.runner import Attempt
+from petac_worker.store.audit import Actor
 from petac_worker.store.tables import Base
 from tests.support.servers import Postgres
 from tests.support.tiny_scans import tiny_scan
@@ -128,3 +133,18 @@ def test_a_lost_or_empty_message_is_replaced_while_a_worker_is_idle(local, scan)
         assert queue.get_nowait().decode()[0] == [job_id]
         with pytest.raises(Empty):
             queue.get_nowait()
+
+
+def test_one_sending_counts_its_slices_and_follows_a_cancellation(make_site, database, tmp_path):
+    local, scan = make_site(**database), tiny_scan(tmp_path / "scan")
+    sending = Sending(local.site, Actor("SCANNER"), "c-store")
+
+    def send(*files):
+        for file in files:
+            take_pushed(sending, [examine(Path(shutil.copy(file, local.site.folders.incoming)))])
+        return [(job["status"], job["instances"]["received"]) for job in local.jobs()]
+
+    assert send(scan[0], scan[1], scan[1], scan[2]) == [("receiving", 3)]
+    local.client.post(f"/v1/jobs/{local.jobs()[0]['id']}/cancel").raise_for_status()
+    assert send(*scan[3:]) == [("receiving", 3), ("cancelled", 3)]
+    assert send(*scan[:3]) == [("queued", 6), ("cancelled", 3)]

@@ -9,7 +9,8 @@ from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.dicomweb.replies import json_reply, wants_xml, xml_reply
 from petac_service.uploads.body import spool
 from petac_service.uploads.multipart import media_type, receive_parts
-from petac_service.uploads.pushed import Receipt, take_pushed
+from petac_service.uploads.pushed import Receipt, examine, take_pushed
+from petac_worker.jobs.receiving import Sending
 
 router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])
 
@@ -25,8 +26,10 @@ async def store_instances(request: Request, site: SiteDep, actor: ActorDep) -> R
         files = [part.path for part in await receive_parts(request, site, folder)]
         if not files:
             raise Refusal("bad_request", "The body holds no instance.")
-        receipts = await to_thread.run_sync(take_pushed, site, actor, "stow", files, request.path_params.get("study"))
-    return await to_thread.run_sync(_reply, receipts, wants_xml(request))
+        study = request.path_params.get("study")
+        examined = await to_thread.run_sync(lambda: [examine(file, study) for file in files])
+        await to_thread.run_sync(take_pushed, Sending(site, actor, "stow"), examined)
+    return await to_thread.run_sync(_reply, [one.receipt for one in examined], wants_xml(request))
 
 
 def _reply(receipts: list[Receipt], as_xml: bool) -> Response:

@@ -9,11 +9,14 @@ from pathlib import Path
 from petac_imaging.dicom import Instance, Kind, read_instance
 from petac_imaging.refusal import Refusal
 from petac_service.metrics import INSTANCES
-from petac_worker.jobs.receiving import add_instances
+from petac_worker.jobs.admission import content_name
+from petac_worker.jobs.headers import remember
+from petac_worker.jobs.receiving import Sending
 from petac_worker.logs import log
 from petac_worker.site import Site
 from petac_worker.store import audit
 from petac_worker.store.audit import Actor
+from petac_worker.store.folders import sync
 
 # Failure reasons, which both protocols share (PS3.4 B.2.3, PS3.18 I.2.2)
 OUT_OF_RESOURCES, OTHER_STUDY, NOT_UNDERSTOOD, TRANSFER_SYNTAX = 0xA700, 0xA900, 0xC000, 0xC122
@@ -28,40 +31,48 @@ class Receipt:
     detail: str = ""
 
 
-def take_pushed(site: Site, actor: Actor, via: str, files: Sequence[Path], study: str | None = None) -> list[Receipt]:
-    """One receipt for each file. A routing rule sends whole studies and retries any failure for ever, so what is well
-    formed but of no use, petac's own output included, counts as stored."""
-    receipts = []
-    wanted: dict[str, list[tuple[Path, Instance]]] = {}
-    for path in files:
-        instance, receipt = _examine(path, study)
-        receipts.append(receipt)
-        if instance is None or receipt.failure:
-            log("instance refused", level=logging.WARNING, who=actor.name, reason=f"0x{receipt.failure:04X}")
-            INSTANCES.labels(via, "refused").inc()
-        elif instance.kind is Kind.NAC:
-            wanted.setdefault(instance.series_uid, []).append((path, instance))
-        else:
-            _note_discarded(site, actor, instance.series_uid, instance.kind)
-            INSTANCES.labels(via, "discarded").inc()
-    for arrived in wanted.values():
-        add_instances(site, actor, via, arrived)
-        INSTANCES.labels(via, "kept").inc(len(arrived))
-    return receipts
+@dataclass(frozen=True)
+class Examined:
+    path: Path
+    receipt: Receipt
+    instance: Instance | None = None  # of a file that is not refused
+    name: str = ""  # by its content, of one that is to be kept
 
 
-def _examine(path: Path, study: str | None) -> tuple[Instance | None, Receipt]:
+def examine(path: Path, study: str | None = None) -> Examined:
     try:
         instance = read_instance(path)
     except Refusal as refusal:
-        return None, Receipt(failure=NOT_UNDERSTOOD, detail=refusal.code)
+        return Examined(path, Receipt(failure=NOT_UNDERSTOOD, detail=refusal.code))
     uids = instance.sop_class_uid, instance.sop_instance_uid
     if study not in (None, instance.study_uid):
-        return instance, Receipt(*uids, OTHER_STUDY, "other_study")
+        return Examined(path, Receipt(*uids, OTHER_STUDY, "other_study"))
+    if instance.kind is not Kind.NAC:
+        return Examined(path, Receipt(*uids), instance)
     # Any other fault, such as a dynamic series, is no fault of the sending. It shows as a failed job.
-    if instance.kind is Kind.NAC and instance.problem and instance.problem.code in FAILURES:
-        return instance, Receipt(*uids, FAILURES[instance.problem.code], instance.problem.code)
-    return instance, Receipt(*uids)
+    if instance.problem and instance.problem.code in FAILURES:
+        return Examined(path, Receipt(*uids, FAILURES[instance.problem.code], instance.problem.code))
+    return Examined(path, Receipt(*uids), instance, remember(content_name(path), instance))
+
+
+def take_pushed(sending: Sending, files: Sequence[Examined], synced: bool = False) -> None:
+    """A routing rule sends whole studies and retries any failure for ever, so what is well formed but of no use,
+    petac's own output included, counts as stored."""
+    wanted: dict[str, tuple[Instance, dict[str, Path]]] = {}
+    for one in files:
+        if one.instance is None:
+            reason = f"0x{one.receipt.failure:04X}"
+            log("instance refused", level=logging.WARNING, who=sending.actor.name, reason=reason)
+            INSTANCES.labels(sending.via, "refused").inc()
+        elif one.name:
+            wanted.setdefault(one.instance.series_uid, (one.instance, {}))[1][one.name] = one.path
+        else:
+            _note_discarded(sending.site, sending.actor, one.instance.series_uid, one.instance.kind)
+            INSTANCES.labels(sending.via, "discarded").inc()
+    for first, named in wanted.values():
+        sync([] if synced else named.values())
+        sending.add(first, named)
+        INSTANCES.labels(sending.via, "kept").inc(len(named))
 
 
 @lru_cache(256)  # once for a series, not for each of its slices

@@ -130,7 +130,7 @@ def test_the_attenuation_map(nac, model, tmp_path):
 @pytest.mark.parametrize("exists", [False, True])
 def test_an_interruption_while_writing_leaves_nothing(nac, model, tmp_path, exists):
     def cancel(stage, done, total):
-        if stage == "writing PT" and done == 3:
+        if stage == "writing PT":
             assert not (tmp_path / "out" / "sct").exists()
             raise KeyboardInterrupt
 

@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Instance, Series
@@ -13,7 +14,7 @@ from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
 from petac_imaging.refusal import Refusal
 from petac_worker.jobs import admission, states
 from petac_worker.jobs.control import find_job
-from petac_worker.jobs.headers import recall, remember
+from petac_worker.jobs.headers import recall
 from petac_worker.jobs.plan import Plan, Wishes, plan_for
 from petac_worker.site import Site
 from petac_worker.store import audit
@@ -25,33 +26,60 @@ INCOMPLETE = "incomplete_series"
 RESENT = "resent"  # a folder of links to the instances that came a second time
 
 # All that most slices need of the table. Built once and run without the ORM, which would double the cost of a slice.
-_BEGUN = select(Job.id).filter_by(
-    status=Status.RECEIVING, **{column: bindparam(column) for column in ("series_uid", "plan", "sender", "via")}
+_MORE = Job.received + bindparam("frames")
+_COUNT_IF_SHORT = (
+    update(Job)
+    .where(
+        Job.id == bindparam("job_id"), Job.status == Status.RECEIVING, Job.expected.is_(None) | (Job.expected > _MORE)
+    )
+    .values(received=_MORE, due_at=bindparam("now"))
 )
-_COUNT = update(Job).where(Job.id == bindparam("job_id"))
 
 
-def add_instances(site: Site, actor: Actor, via: str, arrived: Sequence[tuple[Path, Instance]]) -> None:
-    """Take instances of one NAC series from the spool. When this returns they are on the disk and in the table."""
-    first = arrived[0][1]
-    series = Series([first])
-    by_tracer = any(rule.tracer for rule in site.settings.rules)  # else the header need not be parsed again
-    tracer = tracer_of(radiopharmaceutical(series.header)) if by_tracer else None
-    plan = plan_for(site.settings, actor.name, via, tracer, Wishes())
-    named = {remember(admission.content_name(path), instance): path for path, instance in arrived}
-    sync(named.values())
-    with site.db.write() as session:
-        key = {"series_uid": series.uid, "plan": plan.digest, "sender": actor.name, "via": via}
-        job_id = session.connection().scalar(_BEGUN, key) or _place(site, session, actor, via, series, plan, named)
-        if job_id is None:
-            return
-        admission.move_in(site, job_id, named)
-        received, expected = len(_names(site.folders.input(job_id))) * len(first.frames), first.expected_slices
-        counts = {"job_id": job_id, "received": received, "expected": expected, "due_at": time.time()}
-        session.flush()
-        session.connection().execute(_COUNT, counts)
-    if expected and received >= expected and not first.problem:
-        queue_if_whole(site, job_id)
+@dataclass
+class Sending:
+    """One request or association. It remembers where each of its series went."""
+
+    site: Site
+    actor: Actor
+    via: str
+    _plans: dict[str, Plan] = field(default_factory=dict)
+    _job_ids: dict[str, str] = field(default_factory=dict)
+
+    def add(self, first: Instance, named: dict[str, Path]) -> None:
+        """Take synced instances of one NAC series from the spool, by their content names, into the series' job."""
+        job_id = self._job_ids.pop(first.series_uid, None)  # so that a failure is followed by a new count
+        if not (job_id and self._add_in_the_middle(job_id, first, named)):
+            job_id = self._add_and_count(first, named)
+        if job_id:
+            self._job_ids[first.series_uid] = job_id
+
+    def _add_in_the_middle(self, job_id: str, first: Instance, named: dict[str, Path]) -> bool:
+        """A power cut may lose this count. The files are the truth, and each sending begins by counting them."""
+        folder = self.site.folders.input(job_id)
+        if any((folder / name).exists() for name in named):
+            return False
+        values = {"job_id": job_id, "frames": len(named) * len(first.frames), "now": time.time()}
+        with self.site.db.write_unsynced() as connection:
+            if still_short := bool(connection.execute(_COUNT_IF_SHORT, values).rowcount):
+                admission.move_in(self.site, job_id, named)
+        return still_short
+
+    def _add_and_count(self, first: Instance, named: dict[str, Path]) -> str | None:
+        site, series = self.site, Series([first])
+        if series.uid not in self._plans:
+            by_tracer = any(rule.tracer for rule in site.settings.rules)  # else the header need not be parsed again
+            tracer = tracer_of(radiopharmaceutical(series.header)) if by_tracer else None
+            self._plans[series.uid] = plan_for(site.settings, self.actor.name, self.via, tracer, Wishes())
+        with site.db.write() as session:
+            if not (job := _place(site, session, self.actor, self.via, series, self._plans[series.uid], named)):
+                return None
+            admission.move_in(site, job.id, named)
+            job.received = len(_names(site.folders.input(job.id))) * len(first.frames)
+            job.expected, job.due_at = first.expected_slices, time.time()
+        if job.expected and job.received >= job.expected and not first.problem:
+            queue_if_whole(site, job.id)
+        return job.id
 
 
 def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
@@ -78,14 +106,14 @@ def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
 
 def _place(
     site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, named: dict[str, Path]
-) -> str | None:
-    """The id of the receiving job that is to take these instances. None where a job has them already."""
+) -> Job | None:
+    """The receiving job that is to take these instances. None where a job has them already."""
     earlier = admission.earlier_jobs(session, series.uid, plan.digest)
     job = next((job for job in earlier if job.status == Status.RECEIVING), None)
     job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
     admission.order_deliveries(job, plan.deliveries)
     audit.record_once(session, actor, "sent", job.id, via)
-    return job.id if job.status == Status.RECEIVING else None
+    return job if job.status == Status.RECEIVING else None
 
 
 def _holder(site: Site, earlier: Sequence[Job], named: dict[str, Path]) -> Job | None:
@@ -137,4 +165,4 @@ def _recent(folder: Path, age_s: float) -> list[Path]:
 
 
 def _names(folder: Path) -> set[str]:
-    return set(os.listdir(folder))  # noqa: PTH208 (once for each slice, so without Path objects)
+    return set(os.listdir(folder))  # noqa: PTH208 (up to once for each slice, so without Path objects)

@@ -1,5 +1,6 @@
 """The worker process. Its supervisor writes the settings to its standard input, and closes that to stop it."""
 
+import gc
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def main(name: str) -> None:
     # The solo pool, since the supervisor and the lease already do what a pool of processes would. No event loop: with
     # this pool, it never reconnects to a Redis that died during a task.
     alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    gc.freeze()  # or each full collection walks all the libraries
     app.WorkController(hostname=name, pool_cls="solo", concurrency=1, use_eventloop=False, **alone).start()
 
 

@@ -40,7 +40,7 @@ def run_worker(settings: Settings) -> None:
         raise mistake("broker_url: a separate worker needs the gateway's Redis; without one, `petac serve` is enough")
     start_logging()
     check_models(settings)
-    open_site(settings).db.engine.dispose()
+    open_site(settings).db.close()
     with supervised_worker(settings):
         Event().wait()
 

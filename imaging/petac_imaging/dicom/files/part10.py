@@ -3,15 +3,13 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from typing import IO
 
 from pydicom import uid
-from pydicom.filereader import data_element_generator
 
-from petac_imaging.dicom.files.header import PARSE_ERRORS, Header
+from petac_imaging.dicom.files.elements import UNDEFINED_LENGTH, Splitter
+from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.files.walk import File
 from petac_imaging.limits import MAX_HEADER_BYTES
 from petac_imaging.refusal import Refusal
@@ -29,10 +27,11 @@ TRANSFER_SYNTAXES = (
     uid.JPEG2000Lossless,
     uid.JPEG2000,
 )
-UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_KEYWORDS = {0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData", 0x7FE00010: "PixelData"}
 _USUAL_HEADER_BYTES = 2**15
 _CHUNK_BYTES = 2**20
+_split_meta = Splitter(until=lambda tag: tag >> 16 != 2)
+_split_data_set = Splitter(until=_PIXEL_KEYWORDS.__contains__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,36 +107,14 @@ def _file_meta(head: bytes) -> tuple[Header, int]:
     start = 132 if head[128:132] == b"DICM" else 0
     if not start and not (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0" and head[2] <= 0x18):
         raise Refusal("not_dicom", "The file is not DICOM. Send DICOM files, or a zip of them.")
-    stream = BytesIO(head)
-    stream.seek(start)
-    elements = []
-    with suppress(*PARSE_ERRORS):
-        for element in data_element_generator(stream, _is_implicit(head[start:]), True, lambda tag, *_: tag >> 16 != 2):
-            elements.append(element)
-    return Header(elements), stream.tell()
+    elements, end, _ = _split_meta(head, start, little_endian=True)
+    return Header(elements), end
 
 
 def _data_set(data: bytes, syntax: str) -> tuple[Header, Span | None]:
-    stream = BytesIO(data)
-    spans = []
-
-    def at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        if keyword := _PIXEL_KEYWORDS.get(int(tag)):
-            spans.append(Span(keyword, stream.tell(), length))
-        return keyword is not None
-
-    elements = []
-    with suppress(*PARSE_ERRORS):  # what came before the damage still says which series the file is of
-        for element in data_element_generator(stream, _is_implicit(data), syntax != uid.ExplicitVRBigEndian, at_pixels):
-            if element.is_raw and len(element.value or b"") < element.length != UNDEFINED_LENGTH:  # type: ignore[union-attr]
-                break
-            elements.append(element)
-    return Header(elements), next(iter(spans), None)
-
-
-def _is_implicit(data: bytes) -> bool:
-    """From the first element, since some writers name one VR encoding and use the other."""
-    return not (data[4:6].isalpha() and data[4:6].isupper())
+    """What came before any damage still says which series the file is of."""
+    elements, _, stop = _split_data_set(data, 0, syntax != uid.ExplicitVRBigEndian)
+    return Header(elements), Span(_PIXEL_KEYWORDS[stop.tag], stop.value_offset, stop.length) if stop else None
 
 
 def _fragments_length(body: Body, offset: int, at_most: int) -> int | None:

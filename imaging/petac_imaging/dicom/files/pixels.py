@@ -9,8 +9,9 @@ from pydicom import uid
 from pydicom.encaps import generate_frames
 
 from petac_imaging.dicom.files.codec import Codec
+from petac_imaging.dicom.files.elements import UNDEFINED_LENGTH
 from petac_imaging.dicom.files.header import Header
-from petac_imaging.dicom.files.part10 import UNDEFINED_LENGTH, Body, Span
+from petac_imaging.dicom.files.part10 import Body, Span
 
 
 @dataclass(frozen=True, slots=True)

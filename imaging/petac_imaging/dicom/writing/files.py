@@ -56,13 +56,17 @@ def write_files(
     def write(box: Box) -> None:
         for index, values in enumerate(volume.part(box), box[0].start):
             uid = derived_uid(series_uid, index + 1)
-            own_meta = b"".join(_elements(meta, {"MediaStorageSOPInstanceUID": uid}))
             body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": index + 1})
-            length = _elements({}, {"FileMetaInformationGroupLength": len(own_meta)})
-            paths[index].write_bytes(b"".join([_PREAMBLE, *length, own_meta, *body]))
+            paths[index].write_bytes(b"".join([file_start(meta, {"MediaStorageSOPInstanceUID": uid}), *body]))
 
     spread(write, slabs(volume.grid), lambda box: progress(stage, box[0].stop, len(paths)))
     return paths
+
+
+def file_start(shared: Mapping[int, bytes], attributes: Mapping[str, Value]) -> bytes:
+    """The preamble and the file meta information."""
+    meta = b"".join(_elements(shared, attributes))
+    return b"".join([_PREAMBLE, *_elements({}, {"FileMetaInformationGroupLength": len(meta)}), meta])
 
 
 def _encoded(dataset: Dataset) -> dict[int, bytes]:

@@ -1,0 +1,1 @@
+"""C-ECHO and C-STORE in, from the callers that the settings name."""

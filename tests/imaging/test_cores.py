@@ -1,0 +1,61 @@
+import threading
+from itertools import count
+
+import numpy  # noqa: F401 (which loads its BLAS)
+import pytest
+from threadpoolctl import threadpool_info
+
+from petac_imaging.cores import all_cores, in_order, meanwhile, spread
+
+
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+def test_outcomes_keep_their_order_though_a_later_one_ends_first():
+    second_done = threading.Event()
+
+    def work(number):
+        assert number or second_done.wait(60)
+        second_done.set()
+        return number
+
+    assert list(in_order(work, range(20), threads=2)) == list(range(20))
+
+
+def test_threads_stay_only_a_few_items_ahead():
+    items = count()
+    assert next(in_order(abs, items, threads=2)) == 0
+    assert next(items) < 10
+
+
+@pytest.mark.parametrize("failing", ["work", "done"])
+def test_a_failure_is_raised_after_every_thread_has_ended(monkeypatch, failing):
+    monkeypatch.setattr("petac_imaging.cores.CORES", 3)
+    before, calls = set(threading.enumerate()), {"work": abs, "done": abs} | {failing: lambda item: 1 / (item - 5)}
+    with pytest.raises(ZeroDivisionError), all_cores():
+        spread(calls["work"], range(100), calls["done"])
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_failure_of_side_work_is_not_lost():
+    with pytest.raises(ZeroDivisionError), meanwhile(divmod, 1, 0):
+        pass
+
+
+def test_the_callers_blas_gets_its_threads_back_in_whatever_order_two_runs_end():
+    entered, leave = threading.Event(), threading.Event()
+
+    def other_run():
+        with all_cores():
+            entered.set()
+            leave.wait(60)
+
+    usual, other = blas_threads(), threading.Thread(target=other_run)
+    other.start()
+    entered.wait(60)
+    with all_cores():
+        assert blas_threads() == {1}
+        leave.set()
+        other.join()
+    assert blas_threads() == usual
