@@ -27,10 +27,11 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [nn.ConvTranspose2d, nn.ConvTranspose3d])
-@pytest.mark.parametrize(("kernel", "stride", "padding"), [(2, 2, 0), (4, 2, 1), (6, 3, 2), (3, 2, 1)])
-def test_a_rewritten_transposed_convolution_gives_the_same(kind, kernel, stride, padding):
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(2, 2, 0), (4, 2, 1), (6, 3, 2), (3, 2, 1), (6, 2, 2)])
+@pytest.mark.parametrize("maps_out", [2, 16])
+def test_a_rewritten_transposed_convolution_gives_the_same(kind, kernel, stride, padding, maps_out):
     torch.manual_seed(0)
-    network = nn.Sequential(kind(3, 2, kernel, stride, padding))
+    network = nn.Sequential(kind(3, maps_out, kernel, stride, padding))
     maps = torch.randn(2, 3, *(3, 4, 5)[: len(network[0].stride)])
     rewritten = without_transposed_convolutions(network)
     assert isinstance(rewritten[0], SubpixelConvolution) == (kernel % stride == 0)
@@ -38,7 +39,7 @@ def test_a_rewritten_transposed_convolution_gives_the_same(kind, kernel, stride,
 
 
 def test_the_file_keeps_every_weight_by_name_even_equal_ones():
-    network = nn.Sequential(nn.ConvTranspose2d(1, 2, 4, 2, 1), nn.BatchNorm2d(2), nn.BatchNorm2d(2))
+    network = nn.Sequential(nn.ConvTranspose2d(1, 16, 4, 2, 1), nn.BatchNorm2d(16), nn.BatchNorm2d(16))
     model = to_onnx(network, torch.zeros(1, 1, 4, 4))
     assert "ConvTranspose" not in {node.op_type for node in onnx.load_model_from_string(model).graph.node}
     weights = read_weights(model)

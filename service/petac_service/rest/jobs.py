@@ -19,7 +19,7 @@ from petac_worker.store.tables import UNFINISHED, Job, Status
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-POLL_S, LONGEST_WAIT_S = 0.05, 600
+POLL_S, LONGEST_WAIT_S = 0.02, 600
 
 
 class JobList(View):

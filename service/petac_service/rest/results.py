@@ -62,7 +62,8 @@ def _zipped(folder: Path, files: list[Path]) -> Iterator[bytes]:
     window = _Window()
     with zipfile.ZipFile(window, "w") as archive:
         for file in files:
-            archive.write(file, file.relative_to(folder).as_posix())
+            entry = zipfile.ZipInfo.from_file(file, file.relative_to(folder).as_posix())
+            archive.writestr(entry, file.read_bytes())  # `write` would copy it 8 kB at a time
             if window.tell() - window.sent >= MB:
                 yield window.take()
     yield window.take()

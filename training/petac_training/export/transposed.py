@@ -1,11 +1,14 @@
 """Transposed convolutions as plain ones followed by a shuffle, which the CPU runtimes compute faster."""
 
 import copy
+from itertools import product
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 Transposed = nn.ConvTranspose2d | nn.ConvTranspose3d
+FULL_VECTOR = 16  # a convolution to fewer maps takes as long as one to this many
 
 
 class SubpixelConvolution(nn.Module):
@@ -26,14 +29,25 @@ class SubpixelConvolution(nn.Module):
         rank, stride, taps = self.rank, self.stride, self.taps
         tap_axes, offset_axes = range(2, 2 + 2 * rank, 2), range(3, 2 + 2 * rank, 2)
         weight = self.weight.reshape(self.maps_in, self.maps, *(taps, stride) * rank).flip(*tap_axes)
-        weight = weight.permute(1, *offset_axes, 0, *tap_axes).reshape(-1, self.maps_in, *(taps,) * rank)
-        bias = None if self.bias is None else self.bias[:, None].expand(-1, stride**rank).reshape(-1)
-        maps = (functional.conv3d if rank == 3 else functional.conv2d)(maps, weight, bias, padding=taps - 1)
+        weight = weight.permute(*offset_axes, 1, 0, *tap_axes)
+        convolve = functional.conv3d if rank == 3 else functional.conv2d
+        # One convolution for all offsets computes a border that is cropped, which on small maps is much of the work.
+        apart = 2 * self.crop == (taps - 1) * stride > 0 and self.maps >= FULL_VECTOR
+        if apart:
+            parts = []
+            for offsets in product(range(stride), repeat=rank):
+                shifts, phases = zip(*(divmod(offset + self.crop, stride) for offset in offsets), strict=True)
+                margins = [margin for shift in reversed(shifts) for margin in (taps - 1 - shift, shift)]
+                parts.append(convolve(functional.pad(maps, margins), weight[phases], self.bias))
+            maps = torch.cat(parts, 1)
+        else:
+            bias = None if self.bias is None else self.bias.repeat(stride**rank)
+            maps = convolve(maps, weight.reshape(-1, self.maps_in, *(taps,) * rank), bias, padding=taps - 1)
         sizes = [int(size) for size in maps.shape[2:]]
-        maps = maps.reshape(-1, self.maps, *(stride,) * rank, *sizes)
-        maps = maps.permute(0, 1, *(axis for index in range(rank) for axis in (2 + rank + index, 2 + index)))
+        maps = maps.reshape(-1, *(stride,) * rank, self.maps, *sizes)
+        maps = maps.permute(0, 1 + rank, *(axis for index in range(rank) for axis in (2 + rank + index, 1 + index)))
         maps = maps.reshape(-1, self.maps, *(size * stride for size in sizes))
-        return maps[:, :, *[slice(self.crop, -self.crop)] * rank] if self.crop else maps
+        return maps[:, :, *[slice(self.crop, -self.crop)] * rank] if self.crop and not apart else maps
 
 
 def _rewritable(layer: Transposed) -> bool:

@@ -36,6 +36,6 @@ def celery_app(settings: Settings) -> Celery:
         app.conf.update(
             broker_url="filesystem://localhost",
             broker_transport=f"{Transport.__module__}:{Transport.__name__}",
-            broker_transport_options={"data_folder_in": folder, "data_folder_out": folder, "polling_interval": 0.05},
+            broker_transport_options={"data_folder_in": folder, "data_folder_out": folder, "polling_interval": 0.02},
         )
     return app
