@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from itertools import product
@@ -33,7 +34,7 @@ def time_service(work: Path) -> None:
         client = Client(gateway, work)
         _time_start(client)
         _time_queue(client)
-        _time_old_table(client)
+    _time_old_table(work)
 
 
 def _moment(job: dict[str, Any], name: str) -> float:
@@ -94,15 +95,20 @@ def _time_queue(client: Client) -> None:
     print_row(f"A queue of {QUEUED_SCANS}", "small", "REST", Timing(taken_s), ratio)
 
 
-def _time_old_table(client: Client) -> None:
-    gateway = client.gateway
-    calls = {"Polling": partial(gateway.job, client.last_job()["id"]), "Listing": partial(gateway.jobs, limit=50)}
-    before_s = {name: seconds(call, 50) for name, call in calls.items()}
-    database = Database(f"sqlite:///{Folders(gateway.data_dir).database}")
-    with database.write() as session:
-        row = dict(session.connection().execute(select(Job).limit(1)).mappings().one()) | {"erased": True}
-        old = [row | {"number": -n, "id": f"old-{n}", "series_uid": f"2.25.{n}"} for n in range(1, OLD_JOBS + 1)]
-        session.connection().execute(insert(Job), old)
-    for name, call in calls.items():
-        after_s = seconds(call, 50)
-        print_row(f"{OLD_JOBS:,} old jobs", "", name, Timing(after_s), f"{after_s / before_s[name]:.2f} x without them")
+def _time_old_table(work: Path) -> None:
+    """Two servers with the same latest jobs are asked in turn."""
+    with serving(work) as young, serving(work) as old:
+        calls: dict[str, list[Callable[[], object]]] = {"Polling": [], "Listing": []}
+        for gateway in (young, old):
+            client = Client(gateway, work)
+            for exam in range(TURNS):
+                run(client.sender("REST", sorted(scan_folder(work, "small", str(exam)).iterdir())))
+            calls["Polling"].append(partial(gateway.job, client.last_job()["id"]))
+            calls["Listing"].append(partial(gateway.jobs, limit=TURNS))
+        with Database(f"sqlite:///{Folders(old.data_dir).database}").write() as session:
+            row = dict(session.connection().execute(select(Job).limit(1)).mappings().one()) | {"erased": True}
+            rows = [row | {"number": -n, "id": f"old-{n}", "series_uid": f"2.25.{n}"} for n in range(1, OLD_JOBS + 1)]
+            session.connection().execute(insert(Job), rows)
+        for name, pair in calls.items():
+            young_s, old_s = map(median, zip(*(map(seconds, pair) for _ in range(500)), strict=True))
+            print_row(f"{OLD_JOBS:,} old jobs", "", name, Timing(old_s), f"{old_s / young_s:.2f} x without them")

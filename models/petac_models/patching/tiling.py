@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.volume import Array, Grid, Mask, Volume, triple
+from petac_imaging.cores import in_order
+from petac_imaging.slabs import slabs
+from petac_imaging.volume import Array, Box, Grid, Mask, Volume, triple
 from petac_models.patching.normalisation import robust_level
 
 Shape = tuple[int, int, int]
@@ -92,7 +94,13 @@ def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> A
 def _body_box(volume: Volume) -> tuple[list[int], list[int]]:
     """The first row and column that hold tissue in any slice, and how many of each do."""
     size = [2 * int(OUTLINE_SMOOTHING_MM / 2 / spacing) + 1 for spacing in volume.grid.spacing_mm]
-    brightest = ndimage.uniform_filter(volume.array, size, mode="nearest").max(axis=0)
+
+    def brightest_of(box: Box) -> Array:
+        first = max(box[0].start - size[0] // 2, 0)
+        smoothed = ndimage.uniform_filter(volume.array[first : box[0].stop + size[0] // 2], size, mode="nearest")
+        return smoothed[box[0].start - first : box[0].stop - first].max(axis=0)
+
+    brightest = np.max(list(in_order(brightest_of, slabs(volume.grid))), axis=0)
     footprint = brightest >= min(OUTLINE_SHARE_OF_LEVEL * robust_level(volume), brightest.max())
     rows, columns = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
     return [rows[0], columns[0]], [rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1]

@@ -68,12 +68,15 @@ def _liver(ac: Volume, soft_tissue: Mask, lung: Mask) -> Mask:
     under_mm = (np.median(lung_z) - z) * spacing_mm[0]
     on_the_right = (np.mean(lung_x) - x) * spacing_mm[2] > 30
     size = 2 * np.rint(20 / spacing_mm).astype(int) + 1
-    mean = ndimage.uniform_filter(ac.array, size)
-    spread = np.sqrt(np.maximum(ndimage.uniform_filter(np.square(ac.array), size) - np.square(mean), 0))
-    solid = ndimage.uniform_filter(soft_tissue.astype(np.float32), size, mode="constant") > 0.95
-    candidates = solid & on_the_right & (under_mm > 40) & (under_mm < 200) & (spread < mean / 3)
+    near = np.abs(under_mm.ravel() - 120) < 80 + size[0] * spacing_mm[0]  # the slices that a candidate can depend on
+    uptake = ac.array[near]
+    mean = ndimage.uniform_filter(uptake, size)
+    spread = np.sqrt(np.maximum(ndimage.uniform_filter(np.square(uptake), size) - np.square(mean), 0))
+    solid = ndimage.uniform_filter(soft_tissue[near].astype(np.float32), size, mode="constant") > 0.95
+    candidates = solid & on_the_right & (np.abs(under_mm[near] - 120) < 80) & (spread < mean / 3)
     if not candidates.any():
-        return candidates
-    centre = np.unravel_index(np.where(candidates, mean - 2 * spread, -np.inf).argmax(), lung.shape)
+        return np.zeros_like(lung)
+    best = np.unravel_index(np.where(candidates, mean - 2 * spread, -np.inf).argmax(), uptake.shape)
+    centre = np.add(best, (near.argmax(), 0, 0))
     offsets_mm = [(axis - at) * step for axis, at, step in zip((z, y, x), centre, spacing_mm, strict=True)]
     return np.square(offsets_mm[0]) + np.square(offsets_mm[1]) + np.square(offsets_mm[2]) <= 15**2

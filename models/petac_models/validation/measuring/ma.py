@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from petac_imaging.cores import in_order
 from petac_imaging.volume import Array, Volume
 from petac_models.validation.records import Lesion, Moments, Origin
 from petac_models.validation.reference import Reference
 
 SSIM_WINDOW = 7
+SSIM_SLICES = 24  # at a time, which stay in the processor's cache
 
 
 def moments(ours: Array, truth: Array) -> Moments:
@@ -28,8 +30,14 @@ def ssim(ours: Array, truth: Array, gains: Sequence[float]) -> list[float | None
     """scikit-image's default SSIM in 3D, at each gain. It is written out so that the five filters run only once."""
     if min(truth.shape) < SSIM_WINDOW:
         return [None] * len(gains)
+    peak, margin = truth.max(), SSIM_WINDOW - 1
+    parts = [slice(first, first + SSIM_SLICES + margin) for first in range(0, len(truth) - margin, SSIM_SLICES)]
+    sums = in_order(lambda where: _ssim_sums(ours[where] / peak, truth[where] / peak, gains), parts)
+    return (np.sum(list(sums), axis=0) / np.prod(np.subtract(truth.shape, margin))).tolist()
+
+
+def _ssim_sums(x: Array, y: Array, gains: Sequence[float]) -> list[float]:
     inner = (slice(SSIM_WINDOW // 2, -(SSIM_WINDOW // 2)),) * 3
-    x, y = ours / truth.max(), truth / truth.max()
     mx, my, xx, yy, xy = (ndimage.uniform_filter(a, SSIM_WINDOW)[inner] for a in (x, y, x * x, y * y, x * y))
     sample = SSIM_WINDOW**3 / (SSIM_WINDOW**3 - 1)
     mxx, myy, mxy = mx * mx, my * my, mx * my
@@ -39,7 +47,7 @@ def ssim(ours: Array, truth: Array, gains: Sequence[float]) -> list[float | None
     def at(gain: float) -> float:
         brightness = (2 * gain * mxy + c1) / (gain**2 * mxx + myy + c1)
         structure = (2 * gain * vxy + c2) / (gain**2 * vx + vy + c2)
-        return float((brightness * structure).mean(dtype=np.float64))
+        return float((brightness * structure).sum(dtype=np.float64))
 
     return [at(gain) for gain in gains]
 
