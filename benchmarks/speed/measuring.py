@@ -33,6 +33,14 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def timed_command(*arguments: object) -> Timing:
+    """`petac` with these arguments. GNU time gives its own peak memory, without that of the process that starts it."""
+    command = ["time", "--format=%M", sys.executable, "-m", "petac", *map(str, arguments)]
+    began = time.perf_counter()
+    kilobytes = subprocess.run(command, check=True, capture_output=True, text=True).stderr.split()[-1]
+    return Timing(time.perf_counter() - began, peak_mb={"": int(kilobytes) / 1000})
+
+
 def peak_mb(pid: int | str = "self") -> float:
     """Since the last call for that process."""
     kilobytes = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(encoding="utf-8"))[0]

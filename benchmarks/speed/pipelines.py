@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import petac
 from benchmarks.speed.client import Client, serving
-from benchmarks.speed.measuring import Timing, print_row, python, seconds
-from benchmarks.speed.scans import scan_folder
+from benchmarks.speed.measuring import Timing, print_row, python, timed_command
+from benchmarks.speed.scans import lesion_boxes, scan_folder
 from petac_imaging.body import TISSUE_ABOVE_HU
-from petac_models.correction import correct
+from petac_models.correction import Correction, correct
 from petac_models.model import load_model
 
 
@@ -29,9 +30,10 @@ def _program(way: str, model: str, scan: Path, out: Path, repeats: int) -> tuple
 def time_model(model: str, work: Path, sizes: Sequence[str], repeats: int) -> None:
     """`model` is `default` or a bundle's folder."""
     name, out = Path(model).name, work / "out"
-    _print_agreement(model, scan_folder(work, "small"))
     for size in sizes:
         scan = scan_folder(work, size)
+        if size != "total-body":
+            _print_agreement(model, size, scan)
         timed, row = partial(_program, model=model, scan=scan, out=out, repeats=repeats), partial(print_row, name, size)
         script, warm = timed("torch")
         row("Baseline, warm", warm)
@@ -40,14 +42,14 @@ def time_model(model: str, work: Path, sizes: Sequence[str], repeats: int) -> No
             ways["`petac.run` in float32, warm"] = timed("petac-f32")[1]
         for way, timing in ways.items():
             row(way, timing, f"{warm.seconds / timing.seconds:.1f} x the baseline's speed")
-        if model != "default":
-            continue  # the interfaces add the same to every model
         row("Baseline, as a script", script)
-        command_s = seconds(partial(python, "petac", "run", scan, "-o", out, "--device", "cpu"))
-        report = json.loads((out / "report.json").read_bytes())
+        call = "run", scan, "-o", out, "--model", model, "--device", "cpu", "--override"
+        command = replace(timed_command(*call), precision=ways["`petac.run`, warm"].precision)
+        command = replace(command, stages_s=json.loads((out / "report.json").read_bytes())["timings_s"])
         shutil.rmtree(out)
-        command = Timing(command_s, ways["`petac.run`, warm"].precision, stages_s=report["timings_s"])
-        row("`petac run`", command, f"{script.seconds / command_s:.1f} x the script's speed")
+        row("`petac run`", command, f"{script.seconds / command.seconds:.1f} x the script's speed")
+        if model != "default":
+            continue  # the service adds the same to every model
         copy = timed("copy")[1]
         row("pydicom alone: read once, write twice", copy)
         with serving(work) as gateway:
@@ -69,15 +71,22 @@ def time_scaling(work: Path, repeats: int) -> None:
     )
 
 
-def _print_agreement(model: str, scan: Path) -> None:
-    """The fast path against float32 with every patch computed. The chest's hottest voxel is the tumour."""
+def _print_agreement(model: str, size: str, scan: Path) -> None:
+    """The fast path against float32 with every patch computed, and the physics over the whole field of view."""
     series, began = petac.read_series(scan), time.perf_counter()
-    models = (load_model(model, "cpu", exact=exact) for exact in (False, True))
-    fast, exact = (correct(one, series.volume(), series.facts, one.card.outputs, override=True) for one in models)
+
+    def corrected(exact: bool) -> Correction:
+        loaded = load_model(model, "cpu", exact=exact)
+        return correct(loaded, series.volume(), series.facts, loaded.card.outputs, override=True)
+
+    fast = corrected(exact=False)
+    with patch("petac_imaging.physics.reprojection.HALO_MM", 10_000):
+        exact = corrected(exact=True)
     assert fast.ac
     assert exact.ac
-    chest = slice(int(0.58 * series.grid.shape[0]), None)
-    text = f"SUVmax {100 * (fast.ac.array[chest].max() / exact.ac.array[chest].max() - 1):+.2f} %"
+    lesions = lesion_boxes(size, series.grid)
+    change = max(abs(fast.ac.part(box).max() / exact.ac.part(box).max() - 1) for box in lesions)
+    text = f"SUVmax of {len(lesions)} hot spots within {100 * change:.2f} %"
     if fast.sct and exact.sct:
         text += f", CT {np.abs(fast.sct.array - exact.sct.array)[exact.sct.array > TISSUE_ABOVE_HU].mean():.2f} HU"
-    print_row(Path(model).name, "small", "Fast path against exact", Timing(time.perf_counter() - began), text)
+    print_row(Path(model).name, size, "Fast path against exact", Timing(time.perf_counter() - began), text)

@@ -3,9 +3,14 @@
 from functools import cache
 from pathlib import Path
 
+from scipy import ndimage
+
+from petac_imaging.body import body_mask
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, PhantomScan, demo_scan
 from petac_imaging.resample import resample
+from petac_imaging.volume import Box, Grid
+from petac_models.validation.measuring.automatic import find_lesions
 
 # shape, and voxel size in mm
 SCANS = {
@@ -19,6 +24,13 @@ _TENTH = {"tenth": ((100, 440, 440), (1.65, 1.65, 1.65))}
 @cache
 def _phantom(slices: int) -> PhantomScan:
     return demo_scan(slices=slices)
+
+
+def lesion_boxes(size: str, grid: Grid) -> list[Box]:
+    """Around each hot spot of the true corrected PET."""
+    shape, spacing_mm = SCANS[size]
+    phantom = _phantom(round(shape[0] * spacing_mm[0] / 5))
+    return ndimage.find_objects(find_lesions(resample(phantom.ac, grid), body_mask(resample(phantom.ct, grid))))
 
 
 def scan_folder(work: Path, size: str, exam: str = "demo", kind: str = "nac") -> Path:

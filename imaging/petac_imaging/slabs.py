@@ -8,7 +8,7 @@ from petac_imaging.cores import spread
 from petac_imaging.volume import Array, Box, Grid, Unit, Volume
 
 SLAB_VOXELS = 2**20
-SLAB_SLICES = (12, 48)  # thin slabs repeat work on the slices that they share, and a slab's cost grows with the square
+SLAB_SLICES = (12, 48)  # thin slabs repeat work on the slices that they share, and thick ones leave cores idle
 
 
 def slabs(grid: Grid) -> list[Box]:

@@ -8,7 +8,7 @@ from itertools import chain
 from pydicom.filereader import data_element_generator
 
 from petac_imaging.dicom.files.header import PARSE_ERRORS, Header
-from petac_imaging.dicom.writing.files import Attributes, file_start
+from petac_imaging.dicom.writing.files import file_start
 from petac_service.cstore.link import Broken, Link
 from petac_service.cstore.store import Store
 from petac_service.uploads.pushed import Receipt
@@ -26,12 +26,8 @@ def answer_messages(link: Link, syntaxes: Mapping[int, str], store: Store) -> No
         operation, has_data = command.number("CommandField"), command.number("CommandDataSetType") != NO_DATA_SET
         data = link.message(command=False) if has_data else iter(())
         if operation == STORE:
-            meta: Attributes = {
-                "MediaStorageSOPClassUID": command.text("AffectedSOPClassUID"),
-                "MediaStorageSOPInstanceUID": command.text("AffectedSOPInstanceUID"),
-                "TransferSyntaxUID": syntaxes[link.context_id],
-            }
-            receipt = store.take(chain([file_start({}, meta)], data))
+            uids = command.text("AffectedSOPClassUID"), command.text("AffectedSOPInstanceUID")
+            receipt = store.take(chain([file_start(*uids, syntaxes[link.context_id])], data))
         else:
             receipt = Receipt(failure=0 if operation == ECHO else UNKNOWN_OPERATION)
         for _ in data:  # what is left of one that was refused

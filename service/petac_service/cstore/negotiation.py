@@ -1,16 +1,15 @@
 """Answering a request for an association. pynetdicom decodes and encodes it."""
 
 from pydicom.uid import UID
-from pynetdicom._globals import APPLICATION_CONTEXT_NAME
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationClassUIDNotification, MaximumLengthNotification
 from pynetdicom.presentation import build_context, negotiate_unrestricted
 
 from petac_imaging.dicom import TRANSFER_SYNTAXES
-from petac_imaging.dicom.writing.template import IMPLEMENTATION_UID
+from petac_imaging.dicom.writing.files import IMPLEMENTATION_UID
 from petac_service.cstore.link import LONGEST_PDU, Broken, Link
 
-VERIFICATION = "1.2.840.10008.1.1"
+APPLICATION_CONTEXT, VERIFICATION = "1.2.840.10008.3.1.1.1", "1.2.840.10008.1.1"
 # Result, source and reason of a rejection (PS3.8 9.3.4)
 UNKNOWN_CALLER, UNKNOWN_CALLED, TOO_MANY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
 
@@ -39,7 +38,7 @@ def accept(link: Link, request: A_ASSOCIATE) -> dict[int, str]:
     longest, implementation = MaximumLengthNotification(), ImplementationClassUIDNotification()
     longest.maximum_length_received, implementation.implementation_class_uid = LONGEST_PDU, UID(IMPLEMENTATION_UID)
     reply = A_ASSOCIATE()
-    reply.application_context_name = UID(APPLICATION_CONTEXT_NAME)
+    reply.application_context_name = UID(APPLICATION_CONTEXT)
     reply.calling_ae_title, reply.called_ae_title = request.calling_ae_title, request.called_ae_title
     reply.presentation_context_definition_results_list = contexts
     reply.user_information = [longest, implementation]

@@ -3,10 +3,11 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Instance, Series
@@ -26,33 +27,43 @@ INCOMPLETE = "incomplete_series"
 RESENT = "resent"  # a folder of links to the instances that came a second time
 
 # All that most slices need of the table. Built once and run without the ORM, which would double the cost of a slice.
-_MORE = Job.received + bindparam("frames")
-_COUNT_IF_SHORT = (
-    update(Job)
-    .where(
-        Job.id == bindparam("job_id"), Job.status == Status.RECEIVING, Job.expected.is_(None) | (Job.expected > _MORE)
-    )
-    .values(received=_MORE, due_at=bindparam("now"))
+_RECEIVING = select(Job.id).filter_by(
+    status=Status.RECEIVING, **{column: bindparam(column) for column in ("series_uid", "plan", "sender", "via")}
 )
+_COUNT = update(Job).where(Job.id == bindparam("job_id"))
+_MORE = Job.received + bindparam("frames")
+_SHORT = (Job.status == Status.RECEIVING) & (Job.expected.is_(None) | (Job.expected > _MORE))
+_COUNT_IF_SHORT = _COUNT.where(_SHORT).values(received=_MORE, due_at=bindparam("now"))
+
+
+class _Begun(NamedTuple):
+    series_uid: str
+    plan: Plan
+    job_id: str
 
 
 @dataclass
 class Sending:
-    """One request or association. It remembers where each of its series went."""
+    """One request or association. It remembers the series that it is in the middle of."""
 
     site: Site
     actor: Actor
     via: str
-    _plans: dict[str, Plan] = field(default_factory=dict)
-    _job_ids: dict[str, str] = field(default_factory=dict)
+    _begun: _Begun | None = None
 
     def add(self, first: Instance, named: dict[str, Path]) -> None:
         """Take synced instances of one NAC series from the spool, by their content names, into the series' job."""
-        job_id = self._job_ids.pop(first.series_uid, None)  # so that a failure is followed by a new count
-        if not (job_id and self._add_in_the_middle(job_id, first, named)):
-            job_id = self._add_and_count(first, named)
-        if job_id:
-            self._job_ids[first.series_uid] = job_id
+        begun, self._begun = self._begun, None  # so that a failure is followed by a new count
+        if not begun or begun.series_uid != first.series_uid:
+            begun = self._add_and_count(self._plan(first), first, named)
+        elif not self._add_in_the_middle(begun.job_id, first, named):
+            begun = self._add_and_count(begun.plan, first, named)
+        self._begun = begun
+
+    def _plan(self, first: Instance) -> Plan:
+        by_tracer = any(rule.tracer for rule in self.site.settings.rules)  # else the header need not be parsed again
+        tracer = tracer_of(radiopharmaceutical(Series([first]).header)) if by_tracer else None
+        return plan_for(self.site.settings, self.actor.name, self.via, tracer, Wishes())
 
     def _add_in_the_middle(self, job_id: str, first: Instance, named: dict[str, Path]) -> bool:
         """A power cut may lose this count. The files are the truth, and each sending begins by counting them."""
@@ -65,21 +76,22 @@ class Sending:
                 admission.move_in(self.site, job_id, named)
         return still_short
 
-    def _add_and_count(self, first: Instance, named: dict[str, Path]) -> str | None:
-        site, series = self.site, Series([first])
-        if series.uid not in self._plans:
-            by_tracer = any(rule.tracer for rule in site.settings.rules)  # else the header need not be parsed again
-            tracer = tracer_of(radiopharmaceutical(series.header)) if by_tracer else None
-            self._plans[series.uid] = plan_for(site.settings, self.actor.name, self.via, tracer, Wishes())
+    def _add_and_count(self, plan: Plan, first: Instance, named: dict[str, Path]) -> _Begun | None:
+        site, series, expected = self.site, Series([first]), first.expected_slices
         with site.db.write() as session:
-            if not (job := _place(site, session, self.actor, self.via, series, self._plans[series.uid], named)):
+            key = {"series_uid": series.uid, "plan": plan.digest, "sender": self.actor.name, "via": self.via}
+            job_id = session.connection().scalar(_RECEIVING, key)
+            if not (job_id := job_id or _place(site, session, self.actor, self.via, series, plan, named)):
                 return None
-            admission.move_in(site, job.id, named)
-            job.received = len(_names(site.folders.input(job.id))) * len(first.frames)
-            job.expected, job.due_at = first.expected_slices, time.time()
-        if job.expected and job.received >= job.expected and not first.problem:
-            queue_if_whole(site, job.id)
-        return job.id
+            admission.move_in(site, job_id, named)
+            received = len(_names(site.folders.input(job_id))) * len(first.frames)
+            counts = {"job_id": job_id, "received": received, "expected": expected, "due_at": time.time()}
+            session.flush()
+            session.connection().execute(_COUNT, counts)
+        if expected and received >= expected and not first.problem:
+            queue_if_whole(site, job_id)
+            return None
+        return _Begun(series.uid, plan, job_id)
 
 
 def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
@@ -106,14 +118,14 @@ def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
 
 def _place(
     site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, named: dict[str, Path]
-) -> Job | None:
-    """The receiving job that is to take these instances. None where a job has them already."""
+) -> str | None:
+    """The id of the receiving job that is to take these instances. None where a job has them already."""
     earlier = admission.earlier_jobs(session, series.uid, plan.digest)
     job = next((job for job in earlier if job.status == Status.RECEIVING), None)
     job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
     admission.order_deliveries(job, plan.deliveries)
     audit.record_once(session, actor, "sent", job.id, via)
-    return job if job.status == Status.RECEIVING else None
+    return job.id if job.status == Status.RECEIVING else None
 
 
 def _holder(site: Site, earlier: Sequence[Job], named: dict[str, Path]) -> Job | None:

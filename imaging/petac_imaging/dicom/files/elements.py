@@ -14,6 +14,7 @@ from pydicom.filereader import data_element_generator
 from petac_imaging.dicom.files.header import PARSE_ERRORS
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
+_REMEMBERED_BYTES = 2**17
 Element = RawDataElement | DataElement
 
 
@@ -58,7 +59,8 @@ class Splitter:
                 these[start] = known
                 elements.append(known[1])
                 place += len(known[0])
-        if stops:  # of a damaged file, the last sequence may lack its end, and so look like the start of a sound one
+        # Of a damaged file, the last sequence may lack its end, and so look like the start of a sound one.
+        if stops and place <= _REMEMBERED_BYTES:
             self._last[implicit, little_endian] = these
         return elements, place, next(iter(stops), None)
 

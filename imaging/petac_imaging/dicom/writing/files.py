@@ -12,6 +12,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian
 
 from petac_imaging.cores import spread
 from petac_imaging.progress import Progress, no_progress
@@ -22,6 +23,8 @@ Value = str | int | float | Sequence[float] | np.ndarray | dict[str, "Value"] | 
 Attributes = dict[str, Value]
 """What differs from slice to slice, by keyword. A dict is a sequence of one item; None leaves an element empty."""
 
+IMPLEMENTATION_UID = "2.25.217964482579012495305454838554068440825"
+_META_VERSION = b"\2\0\1\0OB\0\0\2\0\0\0\0\1"  # the whole element
 _PREAMBLE = bytes(128) + b"DICM"
 _LONG = ("OW", "SQ")  # of the VRs here, those with a length of four bytes
 
@@ -48,7 +51,7 @@ def write_files(
     progress: Progress = no_progress,
 ) -> list[Path]:
     """In Explicit VR Little Endian. `attributes` takes a slice's index and values, in any thread."""
-    meta, shared = _encoded(template.file_meta), _encoded(template)
+    shared, sop_class_uid = _encoded(template), str(template.SOPClassUID)
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / file_name(index + 1) for index in range(volume.grid.shape[0])]
     series_uid, stage = str(template.SeriesInstanceUID), f"writing {template.Modality}"
@@ -57,15 +60,21 @@ def write_files(
         for index, values in enumerate(volume.part(box), box[0].start):
             uid = derived_uid(series_uid, index + 1)
             body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": index + 1})
-            paths[index].write_bytes(b"".join([file_start(meta, {"MediaStorageSOPInstanceUID": uid}), *body]))
+            paths[index].write_bytes(b"".join([file_start(sop_class_uid, uid, ExplicitVRLittleEndian), *body]))
 
     spread(write, slabs(volume.grid), lambda box: progress(stage, box[0].stop, len(paths)))
     return paths
 
 
-def file_start(shared: Mapping[int, bytes], attributes: Mapping[str, Value]) -> bytes:
+def file_start(sop_class_uid: str, sop_instance_uid: str, syntax: str) -> bytes:
     """The preamble and the file meta information."""
-    meta = b"".join(_elements(shared, attributes))
+    attributes: Attributes = {
+        "MediaStorageSOPClassUID": sop_class_uid,
+        "MediaStorageSOPInstanceUID": sop_instance_uid,
+        "TransferSyntaxUID": syntax,
+        "ImplementationClassUID": IMPLEMENTATION_UID,
+    }
+    meta = b"".join([_META_VERSION, *_elements({}, attributes)])
     return b"".join([_PREAMBLE, *_elements({}, {"FileMetaInformationGroupLength": len(meta)}), meta])
 
 

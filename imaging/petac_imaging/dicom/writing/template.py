@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, config, uid
+from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 
 from petac_imaging.dicom.kind import modality_of
-from petac_imaging.dicom.writing.files import Attributes, decimal_text, derived_uid
+from petac_imaging.dicom.writing.files import Attributes, decimal_text
 from petac_imaging.volume import Grid
 
-IMPLEMENTATION_UID = derived_uid("implementation")
 _MAY_BE_EMPTY = (  # type 2 in the Patient, General Study and General Equipment modules
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName", "Manufacturer"),
@@ -21,17 +20,8 @@ _MAY_BE_EMPTY = (  # type 2 in the Patient, General Study and General Equipment 
 
 def new_template(sop_class_uid: str, series_uid: str, number: int, description: str, grid: Grid) -> Dataset:
     """Patient, study and equipment are present but empty, and each file gets its own instance UID and number."""
-    template, now = Dataset(), datetime.now()
-    template.file_meta = FileMetaDataset()
-    put(
-        template.file_meta,
-        FileMetaInformationVersion=b"\0\1",
-        MediaStorageSOPClassUID=sop_class_uid,
-        TransferSyntaxUID=uid.ExplicitVRLittleEndian,
-        ImplementationClassUID=IMPLEMENTATION_UID,
-    )
-    put(
-        template,
+    now = datetime.now()
+    return item(
         **dict.fromkeys(_MAY_BE_EMPTY),
         **date_and_time("InstanceCreation", now),
         **date_and_time("Content", now),
@@ -56,7 +46,6 @@ def new_template(sop_class_uid: str, series_uid: str, number: int, description: 
         HighBit=15,
         BurnedInAnnotation="NO",
     )
-    return template
 
 
 def put(dataset: Dataset, **values: object) -> Dataset:
