@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--sizes", nargs="+", choices=SCANS, default=list(SCANS))
-    parser.add_argument("--repeats", type=int, default=2, help="of the shipped model's rows; the shortest time counts")
+    parser.add_argument("--repeats", type=int, default=2, help="of all but the longest runs; the shortest time counts")
     parser.add_argument("--ct", type=Path, default=Path("../shared/data/ct"), help="as for `petac simulate`")
     parser.add_argument("--work", type=Path, help="keeps the scans and the papers' bundles for the next run")
     given = parser.parse_args()
@@ -29,7 +29,7 @@ def main() -> None:
             if part == "default":
                 time_model(part, work, given.sizes, given.repeats)
             elif part in PAPERS:
-                time_model(str(paper_bundle(part, given.ct, work)), work, given.sizes, 1)
+                time_model(str(paper_bundle(part, given.ct, work)), work, given.sizes, given.repeats)
             elif part == "scaling":
                 time_scaling(work, given.repeats)
             elif part == "service":

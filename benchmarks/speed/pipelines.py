@@ -34,7 +34,8 @@ def time_model(model: str, work: Path, sizes: Sequence[str], repeats: int) -> No
         scan = scan_folder(work, size)
         if size != "total-body":
             _print_agreement(model, size, scan)
-        timed, row = partial(_program, model=model, scan=scan, out=out, repeats=repeats), partial(print_row, name, size)
+        turns = repeats if model == "default" or size == "small" else 1
+        timed, row = partial(_program, model=model, scan=scan, out=out, repeats=turns), partial(print_row, name, size)
         script, warm = timed("torch")
         row("Baseline, warm", warm)
         ways = {"Baseline with onnxruntime, warm": timed("onnxruntime")[1], "`petac.run`, warm": timed("petac")[1]}
@@ -86,7 +87,7 @@ def _print_agreement(model: str, size: str, scan: Path) -> None:
     assert exact.ac
     lesions = lesion_boxes(size, series.grid)
     change = max(abs(fast.ac.part(box).max() / exact.ac.part(box).max() - 1) for box in lesions)
-    text = f"SUVmax of {len(lesions)} hot spots within {100 * change:.2f} %"
+    text = f"SUVmax within {100 * change:.2f} % (hot spots: {len(lesions)})"
     if fast.sct and exact.sct:
         text += f", CT {np.abs(fast.sct.array - exact.sct.array)[exact.sct.array > TISSUE_ABOVE_HU].mean():.2f} HU"
     print_row(Path(model).name, size, "Fast path against exact", Timing(time.perf_counter() - began), text)

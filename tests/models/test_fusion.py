@@ -117,6 +117,15 @@ def test_faint_tissue_is_not_cut_off_by_the_crop():
     np.testing.assert_array_equal(result["sct"] > -500, array > 0)
 
 
+def test_tissue_that_is_invented_in_empty_air_does_not_widen_the_crop():
+    array = np.zeros((8, 60, 70))
+    array[:, 25:35, 25:45] = 1
+    network, seen = counting(np.ones_like)
+    tiling = Tiling(NATIVE, (8, 16, 32), (0, 4, 4), crop_to_body=True)
+    infer(network, volume(array), tiling, Relative(), [RelativeAttenuation()])
+    assert len(seen) == 1
+
+
 def body_in_air(noise):
     array = np.random.default_rng(2).random((8, 48, 48)) * noise
     array[:, 18:30, 18:30] = 1

@@ -19,6 +19,7 @@ from petac_models.patching.tiling import Tiling, cut, widened
 AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
 AIR_SHARE_OF_TOLERANCE = 0.5
 TISSUE_ABOVE_HU = -500.0
+SILENT_SHARE_OF_LEVEL = 0.02  # in simulated scans, over nine tenths of the voxels under the skin have more
 
 Answers = Callable[[Iterable[Array]], Iterator[Array]]
 
@@ -69,7 +70,9 @@ def infer(
         if not tiling.crop_to_body:
             return arrays
         # Fat can be as faint as the halo around the body, so only the network can tell whether the crop cut any off.
-        wider = widened(start, shape, arrays["sct"] > TISSUE_ABOVE_HU, volume.grid)
+        # But it has some activity. What a network invents in empty patches would only grow with the window.
+        active = volume.array > SILENT_SHARE_OF_LEVEL * robust_level(volume)
+        wider = widened(start, shape, active & (arrays["sct"] > TISSUE_ABOVE_HU), volume.grid)
         if wider == (start, shape):
             return arrays
         start, shape = wider
