@@ -1,6 +1,6 @@
 """The DICOM upper layer on one connection (PS3.8 9.3), for a side that only answers.
 
-pynetdicom's own loop polls, and hands each message through two threads: 2.6 ms a slice before any work is done.
+pynetdicom's own loop polls, and hands each message through two threads, which takes longer than storing the slice.
 """
 
 import socket
