@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from petac_imaging.cores import all_cores
 from petac_imaging.dicom import Kind, choose_nac, find_series
 from petac_imaging.volume import Unit
 from tests.support.repackaging import ENCODINGS, POSITIONS, as_enhanced, program, reposition, restyle, transcode, zipped
@@ -73,6 +74,14 @@ def test_enhanced_pet(nac, clean, legacy, encoding):
     if encoding:
         transcode(nac, encoding)
     assert_reads_as(clean, nac)
+
+
+def test_several_threads_read_a_compressed_series_from_one_zip(nac, clean, tmp_path, monkeypatch):
+    monkeypatch.setattr("petac_imaging.cores.CORES", 3)
+    monkeypatch.setattr("petac_imaging.dicom.slices.FILES_AT_ONCE", 1)
+    transcode(nac, "jpeg-ls")
+    with all_cores():
+        assert_reads_as(clean, zipped(nac, tmp_path / "scan.zip"))
 
 
 def test_order_comes_from_positions_alone(nac, clean):
