@@ -53,6 +53,20 @@ def test_the_reply_is_xml_where_that_is_preferred(local, scan):
     assert root.findtext(f"*[@tag='{FAILED}']/{{*}}Item/*[@tag='{REASON}']/{{*}}Value") == str(0xC000)
 
 
+def test_markup_in_a_uid_stays_text_in_the_xml_reply(local, scan):
+    uid = uids(scan)[0]
+    marked = "<a>&\x01".ljust(len(uid), "1")
+    reply = local.stow([scan[0].read_bytes().replace(uid.encode(), marked.encode())], Accept="application/dicom+xml")
+    found = ElementTree.fromstring(reply.content).findtext(f"*/{{*}}Item/*[@tag='{INSTANCE}']/{{*}}Value")
+    assert found == marked.replace("\x01", "?")
+
+
+def test_a_request_that_is_taken_in_batches_gives_one_job(local, scan, monkeypatch):
+    monkeypatch.setattr("petac_service.dicomweb.stow.FILES_AT_ONCE", 2)
+    assert values(local.stow(scan), STORED, INSTANCE) == uids(scan)
+    assert [(job["status"], job["instances"]["received"]) for job in local.jobs()] == [("queued", 6)]
+
+
 def test_the_rest_of_a_study_and_our_own_output_are_acknowledged_and_discarded(local, scan, tmp_path):
     job_id = local.upload(scan).json()["id"]
     local.work()

@@ -3,12 +3,16 @@
 import json
 import re
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element, SubElement, tostring
+from typing import Any
+from xml.sax.saxutils import escape
 
 from fastapi import Request, Response
 from pydicom import Dataset
+from pydicom.datadict import keyword_for_tag
 
 JSON, XML = "application/dicom+json", "application/dicom+xml"
+_NAMESPACE = "http://dicom.nema.org/PS3.19/models/NativeDICOM"
+Model = dict[str, dict[str, Any]]  # one data set, as JSON has it
 
 
 def wants_xml(request: Request) -> bool:
@@ -20,26 +24,26 @@ def wants_xml(request: Request) -> bool:
     return weight("xml") > weight("json")
 
 
-def json_reply(content: Dataset | Sequence[Dataset], status: int = 200) -> Response:
-    body = content.to_json_dict() if isinstance(content, Dataset) else [each.to_json_dict() for each in content]
+def json_reply(content: Model | Sequence[Dataset], status: int = 200) -> Response:
+    body = content if isinstance(content, dict) else [each.to_json_dict() for each in content]
     # No charset parameter: dicomweb-client ignores a reply that has one.
     return Response(json.dumps(body), status, headers={"Content-Type": JSON})
 
 
-def xml_reply(dataset: Dataset, status: int) -> Response:
-    root = Element("NativeDicomModel", xmlns="http://dicom.nema.org/PS3.19/models/NativeDICOM")
-    _add_attributes(root, dataset)
-    return Response(tostring(root, "utf-8", xml_declaration=True), status, headers={"Content-Type": XML})
+def xml_reply(dataset: Model, status: int) -> Response:
+    root = f'<NativeDicomModel xmlns="{_NAMESPACE}">{_attributes(dataset)}</NativeDicomModel>'
+    return Response(f'<?xml version="1.0" encoding="utf-8"?>\n{root}', status, headers={"Content-Type": XML})
 
 
-def _add_attributes(parent: Element, dataset: Dataset) -> None:
-    """Enough for a STOW-RS reply: sequences and single values."""
-    for element in dataset:
-        node = SubElement(
-            parent, "DicomAttribute", {"tag": f"{element.tag:08X}"}, vr=element.VR, keyword=element.keyword
-        )
-        if element.VR == "SQ":
-            for number, item in enumerate(element.value, 1):
-                _add_attributes(SubElement(node, "Item", number=str(number)), item)
-        elif not element.is_empty:
-            SubElement(node, "Value", number="1").text = re.sub(r"[^ -~]", "?", str(element.value))
+def _attributes(dataset: Model) -> str:
+    """Enough for a STOW-RS reply: sequences and plain values. A tree would take several times the memory."""
+    parts = []
+    for tag, element in dataset.items():
+        parts.append(f'<DicomAttribute tag="{tag}" vr="{element["vr"]}" keyword="{keyword_for_tag(tag)}">')
+        for number, value in enumerate(element.get("Value", ()), 1):
+            if element["vr"] == "SQ":
+                parts.append(f'<Item number="{number}">{_attributes(value)}</Item>')
+            else:
+                parts.append(f'<Value number="{number}">{escape(re.sub(r"[^ -~]", "?", str(value)))}</Value>')
+        parts.append("</DicomAttribute>")
+    return "".join(parts)

@@ -1,18 +1,22 @@
 """STOW-RS (PS3.18 10.5)."""
 
+from pathlib import Path
+
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 from pydicom import DataElement, Dataset, config
 
 from petac_imaging.refusal import Refusal
 from petac_service.dependencies import ActorDep, SiteDep
-from petac_service.dicomweb.replies import json_reply, wants_xml, xml_reply
+from petac_service.dicomweb.replies import Model, json_reply, wants_xml, xml_reply
 from petac_service.uploads.body import spool
 from petac_service.uploads.multipart import media_type, receive_parts
 from petac_service.uploads.pushed import Receipt, examine, take_pushed
 from petac_worker.jobs.receiving import Sending
 
 router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])
+
+FILES_AT_ONCE = 4000  # more than any one series, and few enough that their headers take little memory
 
 
 @router.post("/studies")
@@ -26,29 +30,37 @@ async def store_instances(request: Request, site: SiteDep, actor: ActorDep) -> R
         files = [part.path for part in await receive_parts(request, site, folder)]
         if not files:
             raise Refusal("bad_request", "The body holds no instance.")
-        study = request.path_params.get("study")
-        examined = await to_thread.run_sync(lambda: [examine(file, study) for file in files])
-        await to_thread.run_sync(take_pushed, Sending(site, actor, "stow"), examined)
-    return await to_thread.run_sync(_reply, [one.receipt for one in examined], wants_xml(request))
+        sending = Sending(site, actor, "stow")
+        receipts = await to_thread.run_sync(_take, sending, files, request.path_params.get("study"))
+    return await to_thread.run_sync(_reply, receipts, wants_xml(request))
+
+
+def _take(sending: Sending, files: list[Path], study: str | None) -> list[Receipt]:
+    receipts = []
+    for first in range(0, len(files), FILES_AT_ONCE):
+        examined = [examine(file, study) for file in files[first : first + FILES_AT_ONCE]]
+        take_pushed(sending, examined)
+        receipts += [one.receipt for one in examined]
+    return receipts
 
 
 def _reply(receipts: list[Receipt], as_xml: bool) -> Response:
     stored = [_item(receipt) for receipt in receipts if not receipt.failure]
     failed = [_item(receipt) for receipt in receipts if receipt.failure]
-    answer = Dataset()
-    answer.RetrieveURL = None  # what is sent here cannot be fetched again; only results can
+    # In the JSON model from the start: as data sets, the items of the largest upload would take 60 MB more.
+    answer: Model = {"00081190": {"vr": "UR"}}  # no RetrieveURL: only results can be fetched again
     if failed:
-        answer.FailedSOPSequence = failed
-    answer.ReferencedSOPSequence = stored
+        answer["00081198"] = {"vr": "SQ", "Value": failed}  # FailedSOPSequence
+    answer["00081199"] = {"vr": "SQ", "Value": stored}  # ReferencedSOPSequence
     status = 200 if not failed else 202 if stored else 409
     return xml_reply(answer, status) if as_xml else json_reply(answer, status)
 
 
-def _item(receipt: Receipt) -> Dataset:
+def _item(receipt: Receipt) -> Model:
     item = Dataset()
     # The sender's own UIDs go back as they came, valid or not.
     item.add(DataElement("ReferencedSOPClassUID", "UI", receipt.sop_class_uid, validation_mode=config.IGNORE))
     item.add(DataElement("ReferencedSOPInstanceUID", "UI", receipt.sop_instance_uid, validation_mode=config.IGNORE))
     if receipt.failure:
         item.FailureReason = receipt.failure
-    return item
+    return item.to_json_dict()
