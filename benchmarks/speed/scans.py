@@ -22,14 +22,14 @@ _TENTH = {"tenth": ((100, 440, 440), (1.65, 1.65, 1.65))}
 
 
 @cache
-def _phantom(slices: int) -> PhantomScan:
-    return demo_scan(slices=slices)
+def _phantom(size: str) -> PhantomScan:
+    shape, spacing_mm = (SCANS | _TENTH)[size]
+    return demo_scan(slices=round(shape[0] * spacing_mm[0] / 5))
 
 
 def lesion_boxes(size: str, grid: Grid) -> list[Box]:
     """Around each hot spot of the true corrected PET."""
-    shape, spacing_mm = SCANS[size]
-    phantom = _phantom(round(shape[0] * spacing_mm[0] / 5))
+    phantom = _phantom(size)
     return ndimage.find_objects(find_lesions(resample(phantom.ac, grid), body_mask(resample(phantom.ct, grid))))
 
 
@@ -38,7 +38,7 @@ def scan_folder(work: Path, size: str, exam: str = "demo", kind: str = "nac") ->
     folder = work / "scans" / f"{size}-{exam}" / kind
     if not folder.exists():
         shape, spacing_mm = (SCANS | _TENTH)[size]
-        volume = getattr(_phantom(round(shape[0] * spacing_mm[0] / 5)), kind)
+        volume = getattr(_phantom(size), kind)
         volume = resample(volume, volume.grid.centred(shape, spacing_mm))
         write_phantom_series(volume, folder, kind, exam=exam, suv_factor=DEMO_SUV_FACTOR)
     return folder

@@ -34,7 +34,7 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     grid = whole.box((0, rows.start, columns.start), (whole.shape[0], len(system.field), len(system.field.T)))
     # Support from the outline: a threshold on attenuation would leave holes in thin lung.
     body = np.zeros(whole.shape, bool)
-    body[:, rows, columns] = patient_mask(resample(hu, grid))
+    body[:, rows, columns] = patient_mask(Volume(hu.array[:, rows, columns], grid, hu.unit))
     mu = attenuation(ct, whole).array + table_attenuation(body, VOXEL_MM, Table(), prone)
     survival = _by_slices(lambda where: np.exp(-everywhere.line_integrals(everywhere.columns(mu[where]))), grid)
     measured = np.maximum(resample(nac, whole).array, 0)

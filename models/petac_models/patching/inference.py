@@ -61,7 +61,7 @@ def infer(
         window, starts = cut(volume.array, start, shape), tiling.starts(shape)
         patches = [cut(window, (z, y, x), tiling.patch) for z, y, x in product(*starts)]
         known = _air_answers(patches, faint_below, answers, channels) if skip_air else {}
-        fused = fuse(_in_order(patches, known, answers, progress), starts)
+        fused = fuse(_each_answer(patches, known, answers, progress), starts)
         back = (-start[0], -start[1], -start[2])
         arrays = {
             channel.name: np.ascontiguousarray(cut(channel.decode(raw), back, volume.grid.shape, channel.outside))
@@ -78,7 +78,7 @@ def infer(
         start, shape = wider
 
 
-def _in_order(
+def _each_answer(
     patches: Sequence[Array], known: dict[int, Array], answers: Answers, progress: Progress
 ) -> Iterator[Array]:
     computed = answers(patch for index, patch in enumerate(patches) if index not in known)

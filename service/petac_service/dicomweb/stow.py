@@ -47,7 +47,7 @@ def _take(sending: Sending, files: list[Path], study: str | None) -> list[Receip
 def _reply(receipts: list[Receipt], as_xml: bool) -> Response:
     stored = [_item(receipt) for receipt in receipts if not receipt.failure]
     failed = [_item(receipt) for receipt in receipts if receipt.failure]
-    # In the JSON model from the start: as data sets, the items of the largest upload would take 60 MB more.
+    # In the JSON model from the start: as data sets, the items of the largest upload would take 30 MB more.
     answer: Model = {"00081190": {"vr": "UR"}}  # no RetrieveURL: only results can be fetched again
     if failed:
         answer["00081198"] = {"vr": "SQ", "Value": failed}  # FailedSOPSequence

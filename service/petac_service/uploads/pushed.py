@@ -58,21 +58,23 @@ def examine(path: Path, study: str | None = None) -> Examined:
 def take_pushed(sending: Sending, files: Sequence[Examined], synced: bool = False) -> None:
     """A routing rule sends whole studies and retries any failure for ever, so what is well formed but of no use,
     petac's own output included, counts as stored."""
-    wanted: dict[str, tuple[Instance, dict[str, Path]]] = {}
+    wanted: dict[str, list[tuple[Examined, Instance]]] = {}
     for one in files:
         if one.instance is None:
             reason = f"0x{one.receipt.failure:04X}"
             log("instance refused", level=logging.WARNING, who=sending.actor.name, reason=reason)
             INSTANCES.labels(sending.via, "refused").inc()
         elif one.name:
-            wanted.setdefault(one.instance.series_uid, (one.instance, {}))[1][one.name] = one.path
+            wanted.setdefault(one.instance.series_uid, []).append((one, one.instance))
         else:
             _note_discarded(sending.site, sending.actor, one.instance.series_uid, one.instance.kind)
             INSTANCES.labels(sending.via, "discarded").inc()
-    for first, named in wanted.values():
-        sync([] if synced else named.values())
-        sending.add(first, named)
-        INSTANCES.labels(sending.via, "kept").inc(len(named))
+    for arrived in wanted.values():
+        named = {one.name: one.path for one, _ in arrived}
+        if not synced:
+            sync(named.values())
+        sending.add(arrived[0][1], named)
+        INSTANCES.labels(sending.via, "kept").inc(len(arrived))
 
 
 @lru_cache(256)  # once for a series, not for each of its slices

@@ -9,9 +9,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from petac_imaging.cores import in_order
 
 MB = 1 << 20
 
@@ -79,11 +80,7 @@ def remove(path: Path) -> None:
 def sync(paths: Iterable[Path]) -> None:
     """Flush files and folders to the disk. Flushes that wait together share one commit of the disk's journal."""
     paths = list(paths)
-    if len(paths) < 4:
-        list(map(_sync_one, paths))
-        return
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(_sync_one, paths))
+    list(in_order(_sync_one, paths, threads=1 if len(paths) < 4 else 8))
 
 
 def _sync_one(path: Path) -> None:

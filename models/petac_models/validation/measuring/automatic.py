@@ -68,12 +68,13 @@ def _liver(ac: Volume, soft_tissue: Mask, lung: Mask) -> Mask:
     under_mm = (np.median(lung_z) - z) * spacing_mm[0]
     on_the_right = (np.mean(lung_x) - x) * spacing_mm[2] > 30
     size = 2 * np.rint(20 / spacing_mm).astype(int) + 1
-    near = np.abs(under_mm.ravel() - 120) < 80 + size[0] * spacing_mm[0]  # the slices that a candidate can depend on
+    reach_mm = size[0] * spacing_mm[0]  # of the filters
+    near = ((under_mm > 40 - reach_mm) & (under_mm < 200 + reach_mm)).ravel()
     uptake = ac.array[near]
     mean = ndimage.uniform_filter(uptake, size)
     spread = np.sqrt(np.maximum(ndimage.uniform_filter(np.square(uptake), size) - np.square(mean), 0))
     solid = ndimage.uniform_filter(soft_tissue[near].astype(np.float32), size, mode="constant") > 0.95
-    candidates = solid & on_the_right & (np.abs(under_mm[near] - 120) < 80) & (spread < mean / 3)
+    candidates = solid & on_the_right & (under_mm[near] > 40) & (under_mm[near] < 200) & (spread < mean / 3)
     if not candidates.any():
         return np.zeros_like(lung)
     best = np.unravel_index(np.where(candidates, mean - 2 * spread, -np.inf).argmax(), uptake.shape)
