@@ -5,9 +5,9 @@ import sys
 
 import httpx
 
-from petac_worker.queue.announcer import live_workers
-from petac_worker.settings.loading import load_settings
-from petac_worker.site import open_site
+from petac_jobs.queue.announcer import live_workers
+from petac_jobs.settings.loading import load_settings
+from petac_jobs.site import open_site
 
 settings = load_settings()
 if sys.argv[1] == "gateway":

@@ -10,7 +10,7 @@ from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, PhantomScan, demo_scan
 from petac_imaging.resample import resample
 from petac_imaging.volume import Box, Grid
-from petac_models.validation.measuring.automatic import find_lesions
+from petac_validation.measuring.automatic import find_lesions
 
 # shape, and voxel size in mm
 SCANS = {

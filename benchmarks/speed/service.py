@@ -19,9 +19,9 @@ from sqlalchemy import insert, select
 from benchmarks.speed.client import NO_DELAY, Client, run, sender, serving
 from benchmarks.speed.measuring import Timing, print_row, seconds
 from benchmarks.speed.scans import scan_folder
-from petac_worker.store.database import Database
-from petac_worker.store.folders import Folders, sync
-from petac_worker.store.tables import Job
+from petac_jobs.store.database import Database
+from petac_jobs.store.folders import Folders, sync
+from petac_jobs.store.tables import Job
 from tests.support.namespace import Namespace
 from tests.support.orthanc import DICOM_PORT, HTTP_PORT, Orthanc
 from tests.support.processes import Process, dcmtk, free_port, wait_until

@@ -26,9 +26,9 @@ def command(
     from petac_models.calibration import calibration_path, save_calibration
     from petac_models.data_folder import default_data_dir
     from petac_models.model import load_model
-    from petac_models.validation.scale import measure_site
     from petac_training.evaluation.calibrate import describe, describe_scanner, measure_exams
     from petac_training.preparation.export import dicom_sources
+    from petac_validation.scale import measure_site
 
     data_dir = data_dir or default_data_dir()
     loaded = load_model(model, device, data_dir=data_dir)

@@ -27,12 +27,12 @@ def command(
     """Compare a model's results with the CT and the CT-corrected PET, and write a report."""
     from petac.bars import progress_bars
     from petac_models.model import load_model
-    from petac_models.validation.report.files import write_report
-    from petac_models.validation.report.page import render_text
     from petac_training.evaluation.evaluate import evaluate
     from petac_training.preparation.inputs import cohort_sources, find_sources, is_cohort, tell_unused
     from petac_training.preparation.lesion_table import LesionTable
     from petac_training.preparation.writing import require_empty
+    from petac_validation.report.files import write_report
+    from petac_validation.report.page import render_text
 
     require_empty(folder)
     table = LesionTable(lesions)

@@ -16,7 +16,7 @@ def command(
     With no broker set, it also runs its own worker, and needs no other program.
     """
     with until_stopped():
+        from petac_jobs.settings.loading import load_settings
         from petac_service.server import serve
-        from petac_worker.settings.loading import load_settings
 
         serve(load_settings(config, host=host, port=port, data_dir=data_dir), typer.echo)

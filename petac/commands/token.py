@@ -6,8 +6,8 @@ import typer
 from petac.service_options import ConfigOption, DataDirOption
 
 if TYPE_CHECKING:
-    from petac_worker.site import Site
-    from petac_worker.store.audit import Actor
+    from petac_jobs.site import Site
+    from petac_jobs.store.audit import Actor
 
 app = typer.Typer(help="Named tokens for the gateway. Changes count at once.", no_args_is_help=True)
 
@@ -40,13 +40,13 @@ def revoke(name: str, data_dir: DataDirOption = None, config: ConfigOption = Non
 
 
 def _site(config: Path | None, data_dir: Path | None) -> "Site":
-    from petac_worker.settings.loading import load_settings
-    from petac_worker.site import open_site
+    from petac_jobs.settings.loading import load_settings
+    from petac_jobs.site import open_site
 
     return open_site(load_settings(config, data_dir=data_dir))
 
 
 def _operator() -> "Actor":
-    from petac_worker.store.audit import Actor
+    from petac_jobs.store.audit import Actor
 
     return Actor("command line")

@@ -15,7 +15,7 @@ def command(
     Start one for each GPU, with the gateway's settings and data folder.
     """
     with until_stopped():
-        from petac_worker.queue.supervisor import run_worker
-        from petac_worker.settings.loading import load_settings
+        from petac_jobs.queue.supervisor import run_worker
+        from petac_jobs.settings.loading import load_settings
 
         run_worker(load_settings(config, device=device, data_dir=data_dir))

@@ -4,6 +4,8 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from petac_jobs.queue.announcer import Announcer
+from petac_jobs.site import Site
 from petac_service import metrics, probes, web
 from petac_service.access import session
 from petac_service.access.guard import Guard
@@ -11,8 +13,6 @@ from petac_service.access.tokens import Keyring
 from petac_service.dicomweb import qido, stow, wado
 from petac_service.problems import add_problem_handlers
 from petac_service.rest import jobs, records, results
-from petac_worker.queue.announcer import Announcer
-from petac_worker.site import Site
 
 
 def create_app(site: Site) -> FastAPI:

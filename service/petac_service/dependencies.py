@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from petac_imaging.refusal import Refusal
-from petac_worker.jobs.control import find_job, require_images
-from petac_worker.site import Site
-from petac_worker.store import audit
-from petac_worker.store.audit import Actor
-from petac_worker.store.tables import Job, Status
+from petac_jobs.control import find_job, require_images
+from petac_jobs.site import Site
+from petac_jobs.store import audit
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.tables import Job, Status
 
 
 async def _site(request: Request) -> Site:

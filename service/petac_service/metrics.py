@@ -10,11 +10,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamil
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
+from petac_jobs.queue.announcer import live_workers
+from petac_jobs.site import Site
+from petac_jobs.store.folders import MB
+from petac_jobs.store.tables import Delivery, Job, Shipping, Status
 from petac_service.dependencies import SiteDep
-from petac_worker.queue.announcer import live_workers
-from petac_worker.site import Site
-from petac_worker.store.folders import MB
-from petac_worker.store.tables import Delivery, Job, Shipping, Status
 
 PROCESS = CollectorRegistry()
 REQUESTS = Histogram("petac_http_request_seconds", "HTTP requests", ["route", "status"], registry=PROCESS)

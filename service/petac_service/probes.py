@@ -6,10 +6,10 @@ from kombu.exceptions import OperationalError as BrokerError
 from sqlalchemy.exc import OperationalError as DatabaseError
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.queue.announcer import live_workers
 from petac_models.bundles.registry import find_bundle
 from petac_service.dependencies import SiteDep
 from petac_service.problems import problem
-from petac_worker.queue.announcer import live_workers
 
 router = APIRouter(tags=["monitoring"])
 

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from petac_imaging.refusal import Refusal
-from petac_worker.jobs.admission import DISK_FULL
-from petac_worker.logs import log
+from petac_jobs.admission import DISK_FULL
+from petac_jobs.logs import log
 
 # Any other refusal is about the images, and answers 422.
 STATUS_BY_CODE = {

@@ -12,21 +12,21 @@ from ipaddress import ip_address
 
 import uvicorn
 
+from petac_jobs.delivery.courier import Courier, hold_orphans
+from petac_jobs.delivery.tls import client_context
+from petac_jobs.logs import log, start_logging
+from petac_jobs.loops import repeat
+from petac_jobs.plan import check_models
+from petac_jobs.queue.announcer import Announcer
+from petac_jobs.queue.supervisor import supervised_worker
+from petac_jobs.reconciler import Reconciler
+from petac_jobs.settings.loading import mistake
+from petac_jobs.settings.routing import Served
+from petac_jobs.settings.schema import Settings
+from petac_jobs.site import Site, open_site
 from petac_service.access.tokens import token_file
 from petac_service.app import create_app
 from petac_service.cstore.port import start_dicom_port
-from petac_worker.delivery.courier import Courier, hold_orphans
-from petac_worker.delivery.tls import client_context
-from petac_worker.jobs.plan import check_models
-from petac_worker.jobs.reconciler import Reconciler
-from petac_worker.logs import log, start_logging
-from petac_worker.loops import repeat
-from petac_worker.queue.announcer import Announcer
-from petac_worker.queue.supervisor import supervised_worker
-from petac_worker.settings.loading import mistake
-from petac_worker.settings.routing import Served
-from petac_worker.settings.schema import Settings
-from petac_worker.site import Site, open_site
 
 NOT_PEM = "give PEM files, with the certificate's own key and no passphrase"
 

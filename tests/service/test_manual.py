@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from petac_worker.settings.loading import load_settings
-from petac_worker.settings.routing import Destination, DicomPort, Rule
-from petac_worker.settings.schema import Settings
+from petac_jobs.settings.loading import load_settings
+from petac_jobs.settings.routing import Destination, DicomPort, Rule
+from petac_jobs.settings.schema import Settings
 from tests.support.gateway import TOKEN, Gateway, plain_environment, zipped
 from tests.support.namespace import Namespace
 from tests.support.orthanc import HTTP_PORT, Orthanc

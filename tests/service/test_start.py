@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.queue.supervisor import run_worker
+from petac_jobs.settings.schema import Settings
 from petac_service.server import serve
-from petac_worker.queue.supervisor import run_worker
-from petac_worker.settings.schema import Settings
 from tests.support.gateway import plain_environment
 from tests.support.processes import free_port
 

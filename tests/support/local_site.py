@@ -4,14 +4,14 @@ from functools import cache
 
 from fastapi.testclient import TestClient
 
+from petac_jobs.control import find_job
+from petac_jobs.delivery.courier import Courier
+from petac_jobs.reconciler import Reconciler
+from petac_jobs.settings.schema import Settings
+from petac_jobs.site import open_site
 from petac_models.model import load_model
 from petac_service.app import create_app
-from petac_worker.delivery.courier import Courier
-from petac_worker.jobs.control import find_job
-from petac_worker.jobs.reconciler import Reconciler
-from petac_worker.queue.runner import Runner
-from petac_worker.settings.schema import Settings
-from petac_worker.site import open_site
+from petac_worker.runner import Runner
 from tests.support.gateway import TOKEN, Calls
 
 _loaded = cache(load_model)

@@ -1,6 +1,6 @@
 """An input that really ends, or hangs, the worker process that opens it, as a crashing codec would."""
 
-from petac_worker.jobs.admission import content_name
+from petac_jobs.admission import content_name
 
 HOOK = """
 import os, signal, sys, time
@@ -9,7 +9,7 @@ def on_open(event, arguments):
     if event == "open" and (name := os.path.basename(str(arguments[0]))) in {effects}:
         os.kill(os.getpid(), signal.SIGKILL) if {effects}[name] == "kill" else time.sleep(3600)
 
-if "petac_worker.queue.process" in sys.orig_argv:
+if "petac_worker.celery_worker" in sys.orig_argv:
     sys.addaudithook(on_open)
 """
 

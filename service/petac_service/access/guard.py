@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.logs import log
+from petac_jobs.store.audit import Actor
 from petac_service.access.tokens import Holder, Keyring
 from petac_service.metrics import REQUESTS
 from petac_service.problems import as_refusal, problem
-from petac_worker.logs import log
-from petac_worker.store.audit import Actor
 
 OPEN_PATHS = ("/healthz", "/readyz", "/", "/docs")
 OPEN_PREFIX = "/static/"

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
+from petac_jobs.store import audit
 from petac_service.access.guard import COOKIE, SESSION_PATH
 from petac_service.access.tokens import LIFETIME_S
 from petac_service.dependencies import ActorDep, SiteDep
-from petac_worker.store import audit
 
 router = APIRouter(tags=["session"])
 

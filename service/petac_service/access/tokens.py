@@ -15,11 +15,11 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from petac_imaging.refusal import Refusal
-from petac_worker.settings.loading import mistake
-from petac_worker.site import Site
-from petac_worker.store import audit
-from petac_worker.store.audit import Actor
-from petac_worker.store.tables import Token
+from petac_jobs.settings.loading import mistake
+from petac_jobs.site import Site
+from petac_jobs.store import audit
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.tables import Token
 
 ADMIN = "admin"
 LIFETIME_S = {"code": 86_400, "session": 7 * 86_400}

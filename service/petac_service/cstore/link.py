@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from io import BufferedReader, RawIOBase
 from typing import Any
 
-from petac_worker.store.folders import MB
+from petac_jobs.store.folders import MB
 
 ASSOCIATE, DATA, RELEASE, ABORT = 1, 4, 5, 7
 LONGEST_PDU = MB

@@ -12,15 +12,15 @@ from typing import Any
 
 from pynetdicom.pdu import A_RELEASE_RP
 
+from petac_jobs.logs import describe, log
+from petac_jobs.receiving import Sending
+from petac_jobs.site import Site
+from petac_jobs.store.audit import Actor
 from petac_service.cstore.link import Broken, Ended, Link
 from petac_service.cstore.messages import answer_messages
 from petac_service.cstore.negotiation import TOO_MANY, UNKNOWN_CALLED, UNKNOWN_CALLER, accept, read_request, reject
 from petac_service.cstore.store import Store
 from petac_service.uploads.body import SILENCE_S
-from petac_worker.jobs.receiving import Sending
-from petac_worker.logs import describe, log
-from petac_worker.site import Site
-from petac_worker.store.audit import Actor
 
 MOST_ASSOCIATIONS = 64
 _ABORT = b"\7\0\0\0\0\4\0\0\2\0"  # by the service provider, with no reason given (PS3.8 9.3.8)

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from tempfile import mkstemp
 
+from petac_jobs.admission import require_disk
+from petac_jobs.logs import log
+from petac_jobs.receiving import Sending
+from petac_jobs.store.folders import MB
 from petac_service.cstore.link import Broken, Ended
 from petac_service.problems import as_refusal
 from petac_service.uploads.body import require_size
 from petac_service.uploads.pushed import OUT_OF_RESOURCES, Receipt, examine, take_pushed
-from petac_worker.jobs.admission import require_disk
-from petac_worker.jobs.receiving import Sending
-from petac_worker.logs import log
-from petac_worker.store.folders import MB
 
 
 class Store:

@@ -9,8 +9,8 @@ from pydicom import Dataset, dcmread
 from pydicom.filereader import read_file_meta_info
 from sqlalchemy import select
 
-from petac_worker.site import Site
-from petac_worker.store.tables import Job, Status
+from petac_jobs.site import Site
+from petac_jobs.store.tables import Job, Status
 
 
 @dataclass(frozen=True)

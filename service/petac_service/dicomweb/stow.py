@@ -7,12 +7,12 @@ from fastapi import APIRouter, Request, Response
 from pydicom import DataElement, Dataset, config
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.receiving import Sending
 from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.dicomweb.replies import Model, json_reply, wants_xml, xml_reply
 from petac_service.uploads.body import spool
 from petac_service.uploads.multipart import media_type, receive_parts
 from petac_service.uploads.pushed import Receipt, examine, take_pushed
-from petac_worker.jobs.receiving import Sending
 
 router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])
 

@@ -11,10 +11,10 @@ from fastapi.responses import StreamingResponse
 from pydicom.uid import ExplicitVRLittleEndian
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.delivery.stow import multipart_related
 from petac_service.dependencies import ActorDep, SiteDep, note_fetch
 from petac_service.dicomweb.replies import JSON
 from petac_service.dicomweb.results import header, result_series
-from petac_worker.delivery.stow import multipart_related
 
 router = APIRouter(prefix="/dicomweb/studies/{study}", tags=["dicomweb"])
 

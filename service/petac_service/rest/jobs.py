@@ -8,14 +8,14 @@ from anyio import to_thread
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import JSONResponse
 
+from petac_jobs import control
+from petac_jobs.store.tables import UNFINISHED, Job, Status
 from petac_service.dependencies import ActorDep, SiteDep, read_job
 from petac_service.problems import problem
 from petac_service.rest.paging import Before, Identifier, Limit, page
 from petac_service.rest.views import JobView, View, job_view
 from petac_service.uploads.form import received_form
 from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, submit_upload
-from petac_worker.jobs import control
-from petac_worker.store.tables import UNFINISHED, Job, Status
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import Query
 from sqlalchemy import select
 
-from petac_worker.site import Site
-from petac_worker.store.tables import AuditEntry, Job
+from petac_jobs.site import Site
+from petac_jobs.store.tables import AuditEntry, Job
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Before = Annotated[int | None, Query(ge=0, lt=2**31, description="The `next` of the page before")]

@@ -5,12 +5,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from petac_jobs.plan import offered_models
+from petac_jobs.store.tables import AuditEntry
 from petac_models.bundles.registry import find_bundle
 from petac_service.dependencies import SiteDep
 from petac_service.rest.paging import Before, Identifier, Limit, page
 from petac_service.rest.views import View
-from petac_worker.jobs.plan import offered_models
-from petac_worker.store.tables import AuditEntry
 
 router = APIRouter(prefix="/v1", tags=["records"])
 

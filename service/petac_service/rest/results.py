@@ -8,9 +8,9 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse, StreamingResponse
 
+from petac_jobs.control import require_images
+from petac_jobs.store.folders import MB
 from petac_service.dependencies import FinishedJob, SiteDep, read_job
-from petac_worker.jobs.control import require_images
-from petac_worker.store.folders import MB
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 

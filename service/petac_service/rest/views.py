@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from petac_worker.store.tables import Delivery, Job, Shipping, Status
+from petac_jobs.store.tables import Delivery, Job, Shipping, Status
 
 
 class View(BaseModel):

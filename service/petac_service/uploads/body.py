@@ -10,9 +10,9 @@ from anyio import to_thread
 from fastapi import Request
 
 from petac_imaging.refusal import Refusal
-from petac_worker.jobs.admission import require_disk
-from petac_worker.site import Site
-from petac_worker.store.folders import MB
+from petac_jobs.admission import require_disk
+from petac_jobs.site import Site
+from petac_jobs.store.folders import MB
 
 SILENCE_S = 120
 

@@ -9,10 +9,10 @@ from anyio import to_thread
 from fastapi import Request
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.admission import require_place_in_queue
+from petac_jobs.site import Site
 from petac_service.uploads.body import spool, stream_body
 from petac_service.uploads.multipart import Part, media_type, receive_parts
-from petac_worker.jobs.admission import require_place_in_queue
-from petac_worker.site import Site
 
 BARE_TYPES = ("application/zip", "application/x-zip-compressed", "application/dicom", "application/octet-stream")
 MAX_FIELDS, MAX_FIELD_BYTES = 100, 1000

@@ -10,8 +10,8 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.site import Site
 from petac_service.uploads.body import stream_body
-from petac_worker.site import Site
 
 MAX_UPLOAD_FILES = 30_000  # the gateway holds all their headers at once, at 2.5 kB each
 

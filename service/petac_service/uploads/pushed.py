@@ -8,15 +8,15 @@ from pathlib import Path
 
 from petac_imaging.dicom import Instance, Kind, read_instance
 from petac_imaging.refusal import Refusal
+from petac_jobs.admission import content_name
+from petac_jobs.headers import remember
+from petac_jobs.logs import log
+from petac_jobs.receiving import Sending
+from petac_jobs.site import Site
+from petac_jobs.store import audit
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.folders import sync
 from petac_service.metrics import INSTANCES
-from petac_worker.jobs.admission import content_name
-from petac_worker.jobs.headers import remember
-from petac_worker.jobs.receiving import Sending
-from petac_worker.logs import log
-from petac_worker.site import Site
-from petac_worker.store import audit
-from petac_worker.store.audit import Actor
-from petac_worker.store.folders import sync
 
 # Failure reasons, which both protocols share (PS3.4 B.2.3, PS3.18 I.2.2)
 OUT_OF_RESOURCES, OTHER_STUDY, NOT_UNDERSTOOD, TRANSFER_SYNTAX = 0xA700, 0xA900, 0xC000, 0xC122

@@ -9,16 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
 from petac_imaging.refusal import Refusal
+from petac_jobs.admission import require_disk, submit
+from petac_jobs.plan import Wishes, plan_for
+from petac_jobs.site import Site
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.folders import MB
+from petac_jobs.store.tables import Job
 from petac_models.bundles.objections import objections
 from petac_service.uploads.body import require_size
 from petac_service.uploads.form import Upload
 from petac_service.uploads.multipart import MAX_UPLOAD_FILES
-from petac_worker.jobs.admission import require_disk, submit
-from petac_worker.jobs.plan import Wishes, plan_for
-from petac_worker.site import Site
-from petac_worker.store.audit import Actor
-from petac_worker.store.folders import MB
-from petac_worker.store.tables import Job
 
 
 class UploadOptions(BaseModel):

@@ -5,16 +5,16 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from petac_imaging.dicom import Kind, Series
-from petac_models.validation.pairing import references_for, why_missing
+from petac_jobs.admission import require_disk
+from petac_jobs.site import Site
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.folders import MB
 from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.uploads.body import require_size
 from petac_service.uploads.form import Upload, received_form
 from petac_service.uploads.submission import SeriesOutcome, submit_upload
 from petac_service.web.kept import keep_reference
-from petac_worker.jobs.admission import require_disk
-from petac_worker.site import Site
-from petac_worker.store.audit import Actor
-from petac_worker.store.folders import MB
+from petac_validation.pairing import references_for, why_missing
 
 router = APIRouter()
 

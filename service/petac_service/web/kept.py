@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from petac_imaging.dicom import Series
-from petac_worker.store.folders import Folders, remove
+from petac_jobs.store.folders import Folders, remove
 
 LISTING, RECORD = "layers.json", "record.json"
 

@@ -8,12 +8,12 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.site import Site
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.tables import Job, Status
 from petac_service.dependencies import ActorDep, SiteDep, note_fetch, read_job
 from petac_service.web.kept import RECORD, sources_of
 from petac_service.web.making import in_child
-from petac_worker.site import Site
-from petac_worker.store.audit import Actor
-from petac_worker.store.tables import Job, Status
 
 JobIds = Annotated[list[str], Query(alias="job", min_length=1, max_length=500)]
 # The report is one file with its styles and pictures inside. It runs no script, and only our page may frame it.

@@ -9,8 +9,8 @@ import pytest
 from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
-from petac_models.validation.records import Level
-from petac_models.validation.scale import SiteExam, measure_site
+from petac_validation.records import Level
+from petac_validation.scale import SiteExam, measure_site
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import toy_exam, write_exam_files

@@ -11,12 +11,12 @@ from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.nifti import read_nifti
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
-from petac_models.validation.pairing import references_for
-from petac_models.validation.reference import Reference
 from petac_training.cohort import read_cohort
 from petac_training.preparation.contours import with_contours
 from petac_training.preparation.lesion_table import LesionTable
 from petac_training.preparation.rasterising import rasterise
+from petac_validation.pairing import references_for
+from petac_validation.reference import Reference
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import GRID, X, Y, Z, square_mm, toy_exam, write_exam_files, write_structure_set
 from tests.support.scans import edit_series, read_one

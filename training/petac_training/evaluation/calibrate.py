@@ -6,9 +6,9 @@ from petac_imaging.facts import Scanner
 from petac_imaging.progress import Progress, no_progress
 from petac_models.correction import correct
 from petac_models.model import Model
-from petac_models.validation.measuring.scan import measure_level
-from petac_models.validation.scale import SiteExam, SiteScale, require_calibratable
 from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
+from petac_validation.measuring.scan import measure_level
+from petac_validation.scale import SiteExam, SiteScale, require_calibratable
 
 
 def measure_exams(

@@ -6,11 +6,11 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.volume import Volume
 from petac_models.correction import correct
 from petac_models.model import Model
-from petac_models.validation.measuring.dong import NOISE_PERCENT, with_noise
-from petac_models.validation.measuring.scan import measure_scan
-from petac_models.validation.records import ScanLabel, ScanRecord
-from petac_models.validation.report.summary import Report, build_report
 from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
+from petac_validation.measuring.dong import NOISE_PERCENT, with_noise
+from petac_validation.measuring.scan import measure_scan
+from petac_validation.records import ScanLabel, ScanRecord
+from petac_validation.report.summary import Report, build_report
 
 
 def evaluate(

@@ -11,9 +11,9 @@ from pydicom.errors import InvalidDicomError
 from petac_imaging.dicom import File, Series
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Mask
-from petac_models.validation.reference import Reference
 from petac_training.preparation.lesion_table import LesionTable
 from petac_training.preparation.rasterising import rasterise
+from petac_validation.reference import Reference
 
 MOST_LABELS = 255
 ORGANS = ("aorta", "bladder", "blood pool", "brain", "heart", "kidney", "liver", "lung", "muscle", "spleen")

@@ -8,12 +8,12 @@ from petac_imaging.dicom import Found, Kind, Series, choose_nac, find_series
 from petac_imaging.dicom.discovery import require_series
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_models.validation.pairing import references_for, why_missing
-from petac_models.validation.records import groups_of
-from petac_models.validation.reference import build_reference
 from petac_training.preparation.contours import with_contours
 from petac_training.preparation.lesion_table import LesionTable
 from petac_training.preparation.sources import PairedExam, Source, Tell, require_pair
+from petac_validation.pairing import references_for, why_missing
+from petac_validation.records import groups_of
+from petac_validation.reference import build_reference
 
 MOST_FILES = 5_000_000  # some thousands of exams, where one scan's limit would stop at two hundred
 

@@ -10,12 +10,12 @@ import numpy as np
 from petac_imaging.nifti import is_nifti
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_models.validation.reference import Reference
 from petac_training.cohort import Exam, Split, read_cohort
 from petac_training.preparation.export import dicom_sources
 from petac_training.preparation.lesion_table import LesionTable
 from petac_training.preparation.manifest import manifest_sources
 from petac_training.preparation.sources import PairedExam, Source, Tell
+from petac_validation.reference import Reference
 
 
 def is_cohort(path: Path) -> bool:

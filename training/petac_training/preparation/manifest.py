@@ -12,11 +12,11 @@ from petac_imaging.nifti import read_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_models.validation.records import groups_of
-from petac_models.validation.reference import build_reference
 from petac_training.preparation.contours import label_volume
 from petac_training.preparation.sources import PairedExam, Source, require_pair
 from petac_training.preparation.spreadsheet import Line, identifier, read_lines
+from petac_validation.records import groups_of
+from petac_validation.reference import build_reference
 
 UNITS = {"Bq/mL": Unit.BQ_PER_ML, "SUV": Unit.SUV_BW, "SUVbw": Unit.SUV_BW, "proportional": Unit.PROPORTIONAL}
 _OPTIONAL = ("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor", "tracer", "scanner", "weight_kg", "age_years")

@@ -11,13 +11,13 @@ from typing import Any
 from petac_imaging.dicom import Series, choose_nac, find_series
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_models.validation.pairing import references_for
 from petac_training.cohort import Exam, Split, read_cohort, read_exam
 from petac_training.preparation import export
 from petac_training.preparation.archive import PublicStudy
 from petac_training.preparation.lesion_table import LesionTable
 from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
 from petac_training.preparation.writing import USUAL_SHARES, Shares, draw, store
+from petac_validation.pairing import references_for
 
 
 def prepare_public(

@@ -12,7 +12,7 @@ from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Volume
-from petac_models.validation.reference import Reference
+from petac_validation.reference import Reference
 
 Result = TypeVar("Result")
 Tell = Callable[[str], None]

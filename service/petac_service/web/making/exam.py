@@ -5,8 +5,8 @@ from pathlib import Path
 
 from petac_imaging.dicom import Series, choose_one, find_series
 from petac_imaging.volume import Volume
-from petac_models.validation.reference import Reference, build_reference
 from petac_service.web.kept import Sources
+from petac_validation.reference import Reference, build_reference
 
 
 @dataclass(frozen=True)

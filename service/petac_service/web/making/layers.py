@@ -12,10 +12,10 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume, triple
 from petac_models.patching.normalisation import robust_level
-from petac_models.validation.measuring.scan import measure_level
-from petac_models.validation.reference import Reference
 from petac_service.web.kept import LISTING, Sources
 from petac_service.web.making.exam import Exam, read_exam
+from petac_validation.measuring.scan import measure_level
+from petac_validation.reference import Reference
 
 OUTLINE_MM = 20.0
 MOST_VOXELS = 24_000_000  # a browser holds each volume several times over

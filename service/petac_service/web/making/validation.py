@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from petac_models.validation.measuring.scan import measure_scan
-from petac_models.validation.records import ScanLabel, ScanRecord, groups_of
-from petac_models.validation.report.page import render_html
-from petac_models.validation.report.summary import build_report
 from petac_service.web.kept import RECORD, Sources
 from petac_service.web.making.exam import read_exam
+from petac_validation.measuring.scan import measure_scan
+from petac_validation.records import ScanLabel, ScanRecord, groups_of
+from petac_validation.report.page import render_html
+from petac_validation.report.summary import build_report
 
 
 def write_record(sources: Sources, name: str, report: Mapping[str, Any]) -> None:

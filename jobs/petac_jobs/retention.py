@@ -1,0 +1,56 @@
+"""Erasing images that have had their time, and what crashes leave behind."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import delete, select
+
+from petac_jobs import control
+from petac_jobs.site import Site
+from petac_jobs.store.audit import PETAC
+from petac_jobs.store.folders import remove
+from petac_jobs.store.tables import UNDELIVERED, Delivery, Job, Token, Worker
+
+DAY_S = 86_400
+
+
+def erase_expired(site: Site) -> None:
+    """The time counts from the end of the job or of its last delivery. An undelivered result is never erased."""
+    cutoff = time.time() - site.settings.retention_days * DAY_S
+    needed = Job.deliveries.any(Delivery.status.in_(UNDELIVERED) | (Delivery.since > cutoff))
+    expired = select(Job).where(~Job.erased, Job.finished_at < cutoff, ~needed).limit(100)
+    with site.db.read() as session:
+        if session.scalar(expired) is None:
+            return
+    with site.db.write() as session:
+        jobs = session.scalars(expired).all()
+        for job in jobs:
+            control.erase(session, PETAC, job)
+    for job in jobs:
+        remove(site.folders.job(job.id))
+
+
+def sweep(site: Site) -> None:
+    folders, attempts = list(site.folders.jobs.iterdir()), list(site.folders.jobs.glob("*/work-*"))
+    # Listed first and looked up in a write transaction: whoever was making one of them has then committed or failed.
+    with site.db.write() as session:
+        leases = dict(session.execute(select(Job.id, Job.lease).where(~Job.erased)).all())
+        strays = [folder for folder in folders if folder.name not in leases]
+        erased = {folder for folder in strays if session.scalar(select(Job.erased).filter_by(id=folder.name))}
+        session.execute(delete(Worker).where(Worker.alive_until < time.time()))
+        session.execute(delete(Token).where(Token.expires_at < time.time()))
+    for folder in strays:
+        # One that the table does not know is kept for the retention time, since it may be the wrong table.
+        _remove_if_older(folder, -1 if folder in erased else site.settings.retention_days * DAY_S)
+    for attempt in attempts:
+        if attempt != site.folders.work(attempt.parent.name, str(leases.get(attempt.parent.name))):
+            remove(attempt)
+    for spool in site.folders.incoming.iterdir():
+        _remove_if_older(spool, 2 * site.settings.max_upload_s)
+
+
+def _remove_if_older(path: Path, age_s: float) -> None:
+    with suppress(FileNotFoundError):
+        if time.time() - path.stat().st_mtime > age_s:
+            remove(path)

@@ -1,0 +1,37 @@
+"""Who sent, fetched and deleted what. Entries name jobs and UIDs, never patients."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from petac_jobs.logs import log
+from petac_jobs.store.tables import AuditEntry
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str  # a token's name or a calling AE title
+    address: str = ""
+
+
+PETAC = Actor("petac")
+
+
+def record(session: Session, actor: Actor, action: str, job_id: str | None = None, detail: str = "") -> None:
+    """In the transaction of the action itself, so that neither stands without the other."""
+    entry = AuditEntry(
+        at=time.time(), who=actor.name, address=actor.address, action=action, job_id=job_id, detail=detail
+    )
+    session.add(entry)
+    log(action, job=job_id, who=actor.name, detail=detail)
+
+
+def record_once(session: Session, actor: Actor, action: str, job_id: str, detail: str = "") -> None:
+    """For what happens slice by slice: one entry stands for all its repeats in the next ten minutes."""
+    same = select(AuditEntry.number).filter_by(
+        job_id=job_id, who=actor.name, address=actor.address, action=action, detail=detail
+    )
+    if session.scalar(same.where(AuditEntry.at > time.time() - 600).limit(1)) is None:
+        record(session, actor, action, job_id, detail)

@@ -1,0 +1,83 @@
+"""Lesions and reference regions for an exam without contours. They come from the reference, never from our result."""
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.resample import smooth
+from petac_imaging.volume import Mask, Volume
+from petac_validation.scores import TUMOUR_FRACTION_OF_MAX, lung_mask
+
+PEAK_OVER_BODY_MEDIAN = 4.0  # about SUV 2.5 to 3 for FDG, and it needs no SUV
+PEAK_OVER_SURROUNDINGS = 5.0  # so that the 40 % outline lies at twice the background, clear of its noise
+REACH_MM = 70.0
+LESION_ML = (0.5, 300.0)
+MOST_LESIONS = 20
+MOST_PEAKS = 300
+TISSUE_HU = {"fat": (-150, -30), "soft tissue": (-30, 150), "bone": (200, np.inf)}
+LEAST_LUNG_ML = 500.0
+
+
+def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
+    """Labels, hottest first, of the hot spots that close at 40 % of their own peak. Normal uptake may be among them."""
+    array = ac.array
+    blurred = smooth(array, 6.0, ac.grid.spacing_mm)
+    high = body & (blurred > PEAK_OVER_BODY_MEDIAN * np.median(array[body]))
+    peaks = np.argwhere(high & (blurred == ndimage.maximum_filter(blurred, 3)))
+    peaks = peaks[np.argsort(-blurred[tuple(peaks.T)], kind="stable")][:MOST_PEAKS]
+    reach = np.ceil(REACH_MM / np.asarray(ac.grid.spacing_mm)).astype(int)
+    labels = np.zeros(array.shape, np.uint8)
+    found = 0
+    for peak in peaks:
+        start = np.maximum(peak - reach, 0)
+        box = tuple(slice(low, high) for low, high in zip(start, peak + reach + 1, strict=True))
+        spot = _closed_spot(array[box], peak - start, labels[box] > 0)
+        if spot is not None and LESION_ML[0] <= spot.sum() * ac.grid.voxel_ml <= LESION_ML[1]:
+            found += 1
+            labels[box][spot] = found
+        if found == MOST_LESIONS:
+            break
+    return labels
+
+
+def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | None:
+    """It may touch a hotter lesion, but not be that one's flank."""
+    highest = array[tuple(slice(max(index - 1, 0), index + 2) for index in peak)].max()
+    parts, _ = ndimage.label((array > TUMOUR_FRACTION_OF_MAX * highest) & ~ndimage.binary_dilation(taken))
+    spot = (parts == parts[tuple(peak)]) & (parts > 0)
+    reaches_edge = spot.sum() > spot[1:-1, 1:-1, 1:-1].sum()
+    if not spot.any() or reaches_edge or array[spot].max() != highest:
+        return None
+    near = ndimage.binary_dilation(spot, iterations=2)
+    surroundings = array[ndimage.binary_dilation(near) & ~near]
+    return spot if surroundings.size and highest > PEAK_OVER_SURROUNDINGS * np.median(surroundings) else None
+
+
+def find_regions(ac: Volume, ct: Volume, body: Mask) -> dict[str, Mask]:
+    lung = lung_mask(ct, body)
+    regions = {name: body & (ct.array >= low) & (ct.array < high) for name, (low, high) in TISSUE_HU.items()}
+    if lung.sum() * ct.grid.voxel_ml >= LEAST_LUNG_ML:  # less is gas in the gut or the sinuses
+        regions |= {"lung": lung, "liver": _liver(ac, regions["soft tissue"], lung)}
+    return {name: mask for name, mask in regions.items() if mask.any()}
+
+
+def _liver(ac: Volume, soft_tissue: Mask, lung: Mask) -> Mask:
+    """A 30 mm sphere in the highest even uptake of the soft tissue under the right lung."""
+    spacing_mm = np.asarray(ac.grid.spacing_mm)
+    z, y, x = np.ogrid[tuple(slice(count) for count in lung.shape)]
+    lung_z, _, lung_x = np.nonzero(lung)
+    under_mm = (np.median(lung_z) - z) * spacing_mm[0]
+    on_the_right = (np.mean(lung_x) - x) * spacing_mm[2] > 30
+    size = 2 * np.rint(20 / spacing_mm).astype(int) + 1
+    reach_mm = size[0] * spacing_mm[0]  # of the filters
+    near = ((under_mm > 40 - reach_mm) & (under_mm < 200 + reach_mm)).ravel()
+    uptake = ac.array[near]
+    mean = ndimage.uniform_filter(uptake, size)
+    spread = np.sqrt(np.maximum(ndimage.uniform_filter(np.square(uptake), size) - np.square(mean), 0))
+    solid = ndimage.uniform_filter(soft_tissue[near].astype(np.float32), size, mode="constant") > 0.95
+    candidates = solid & on_the_right & (under_mm[near] > 40) & (under_mm[near] < 200) & (spread < mean / 3)
+    if not candidates.any():
+        return np.zeros_like(lung)
+    best = np.unravel_index(np.where(candidates, mean - 2 * spread, -np.inf).argmax(), uptake.shape)
+    centre = np.add(best, (near.argmax(), 0, 0))
+    offsets_mm = [(axis - at) * step for axis, at, step in zip((z, y, x), centre, spacing_mm, strict=True)]
+    return np.square(offsets_mm[0]) + np.square(offsets_mm[1]) + np.square(offsets_mm[2]) <= 15**2

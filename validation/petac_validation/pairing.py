@@ -1,0 +1,73 @@
+"""Which corrected PET and which CT belong to a NAC series. It reads headers only."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from petac_imaging.dicom import Kind, Series
+from petac_imaging.volume import Grid
+from petac_validation.reference import LEAST_OVERLAP
+
+SAME_ACQUISITION_S = 300
+_DAY_S = 86_400
+
+
+def references_for(nac: Series, series: Sequence[Series]) -> tuple[Series | None, Series | None]:
+    """The corrected PET and the CT. Of several, the one that covers most of the NAC, and then the one most like it."""
+
+    def best(kind: Kind) -> Series | None:
+        usable = [other for other in _in_study(nac, series, kind) if _objection(nac, other) is None]
+        return max(usable, key=lambda other: _merit(nac, other), default=None)
+
+    return best(Kind.CORRECTED), best(Kind.CT)
+
+
+def why_missing(nac: Series, series: Sequence[Series], kind: Kind) -> str:
+    """For a kind of which `references_for` found none."""
+    reasons = [_objection(nac, other) or "" for other in _in_study(nac, series, kind)]
+    return " ".join(reasons) or f"The study has no {kind}."
+
+
+def _in_study(nac: Series, series: Sequence[Series], kind: Kind) -> list[Series]:
+    key = (kind, nac.study_uid, nac.patient_key)
+    return [other for other in series if (other.kind, other.study_uid, other.patient_key) == key]
+
+
+def _objection(nac: Series, other: Series) -> str | None:
+    if other.frame_of_reference_uid != nac.frame_of_reference_uid:
+        return f"{other.label} has another frame of reference."
+    if problem := other.problem():
+        return problem.message
+    if _coverage(nac.grid, other.grid) < (LEAST_OVERLAP if other.kind is Kind.CORRECTED else 0.1):
+        return f"{other.label} covers too little of the NAC."
+    if other.kind is Kind.CORRECTED and _apart_s(nac, other) > SAME_ACQUISITION_S:
+        return f"{other.label} was acquired at another time."
+    return None
+
+
+def _merit(nac: Series, other: Series) -> tuple[float, ...]:
+    ours, theirs = nac.grid.upright(), other.grid.upright()
+    transverse = abs(other.grid.axes[0][2]) > 0.9  # rather than a coronal or sagittal reformat
+    # The widest CT cuts off the least of the patient.
+    alike = theirs.extent_mm[2] if other.kind is Kind.CT else -abs(theirs.spacing_mm[2] - ours.spacing_mm[2])
+    return round(_coverage(ours, theirs), 1), transverse, round(alike, 1), -(other.number or 0)
+
+
+def _coverage(grid: Grid, other: Grid) -> float:
+    """The share of the first grid's length, from foot to head, that the other covers."""
+    (low, high), (other_low, other_high) = _ends_mm(grid), _ends_mm(other)
+    return max(min(high, other_high) - max(low, other_low), 0) / (high - low)
+
+
+def _ends_mm(grid: Grid) -> tuple[float, float]:
+    low, high = sorted(grid.position_mm(np.array([(0, 0, 0), grid.shape]) - 0.5)[:, 2].tolist())
+    return low, high
+
+
+def _apart_s(nac: Series, other: Series) -> float:
+    """By the time of day alone, since anonymisers shift the dates of two series differently."""
+    ours, theirs = ({frame.acquired for frame in one.frames if frame.acquired} for one in (nac, other))
+    if not ours or not theirs:
+        return 0.0
+    gaps = ((a - b).total_seconds() % _DAY_S for a in ours for b in theirs)
+    return min(min(gap, _DAY_S - gap) for gap in gaps)

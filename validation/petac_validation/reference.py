@@ -1,0 +1,124 @@
+"""What a result is compared with: the CT-corrected PET, the CT and any contours, on one upright grid."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from petac_imaging.body import body_mask, filled, in_plane, without_table
+from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample, smooth
+from petac_imaging.volume import Grid, Mask, Unit, Volume
+from petac_validation.scores import clamped_on
+
+PADDING_BELOW_HU = -1500.0
+LEAST_OVERLAP = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    grid: Grid
+    ac: Volume | None
+    ct: Volume | None  # the patient only
+    ct_seen: Mask | None = None  # None where the CT saw everything
+    suv_factor: float | None = None  # the NAC series'; it serves `ac` too where that is in Bq/mL
+    simulated: bool = False
+    regions: Mapping[str, Mask] = field(default_factory=dict)  # found automatically where there are none
+    lesion_labels: np.ndarray | None = None  # likewise
+    lesions: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # "site", "psma_rads", "diameter_mm"
+
+    @cached_property
+    def body(self) -> Mask:
+        if self.ct is not None:
+            body = body_mask(self.ct) if self.ct_seen is None else body_mask(self.ct) & self.ct_seen
+        else:
+            body = _active_body(self.ac) if self.ac is not None else np.zeros(self.grid.shape, bool)
+        if not body.any() or (self.ac is not None and not self.ac.array[body].sum() > 0):
+            raise Refusal(
+                "empty_reference", "The reference shows no body with activity in it. Check its CT and corrected PET."
+            )
+        return body
+
+    @property
+    def body_diameter_mm(self) -> float:
+        """Of a circle with the area of the trunk's cross-section. The 80th percentile passes over head and legs."""
+        counts = self.body.sum(axis=(1, 2))
+        area_mm2 = np.percentile(counts[counts > 0], 80) * self.grid.spacing_mm[1] * self.grid.spacing_mm[2]
+        return float(2 * np.sqrt(area_mm2 / np.pi))
+
+    def suv_per(self, unit: Unit) -> float | None:
+        return {Unit.SUV_BW: 1.0, Unit.BQ_PER_ML: self.suv_factor}.get(unit)
+
+    def known_scale(self, unit: Unit) -> float | None:
+        """The factor from our PET's unit to the reference's, where no fit is needed to know it."""
+        if self.ac is None:
+            return None
+        if unit is self.ac.unit and (unit is not Unit.PROPORTIONAL or self.simulated):
+            return 1.0
+        if self.simulated and unit is Unit.PROPORTIONAL and self.ac.unit is Unit.BQ_PER_ML:
+            return 1.0  # the simulator's NAC and its truth share one scale
+        ours, theirs = self.suv_per(unit), self.suv_per(self.ac.unit)
+        return ours / theirs if ours and theirs else None
+
+
+def build_reference(
+    nac_grid: Grid,
+    ac: Volume | None,
+    ct: Volume | None,
+    suv_factor: float | None = None,
+    ac_suv_factor: float | None = None,
+) -> Reference:
+    """Bring a scanner's own series to the part of the NAC's grid that the corrected PET covers.
+
+    `suv_factor` is the NAC's. Where the corrected PET's is known too, that becomes Bq/mL at the NAC's reference time.
+    """
+    grid = nac_grid.upright()
+    if ac is not None:
+        grid = _covered(grid, ac)
+        ac = resample(ac, grid)
+        ac_suv_factor = 1.0 if ac.unit is Unit.SUV_BW else ac_suv_factor
+        if suv_factor and ac_suv_factor and ac.unit is not Unit.PROPORTIONAL:
+            unit = Unit.SUV_BW if suv_factor == 1 else Unit.BQ_PER_ML  # 1 for a NAC that is in SUV itself
+            ac = ac.with_array(ac.array * (ac_suv_factor / suv_factor), unit)
+        if ac.unit is Unit.BQ_PER_ML:
+            suv_factor = suv_factor or ac_suv_factor
+    if ct is None:
+        return Reference(grid, ac, None, suv_factor=suv_factor)
+    seen = resample(ct.with_array(field_of_view(ct), Unit.LABEL), grid).array > 0
+    if not seen.any():
+        raise Refusal("reference_apart", "The CT does not overlap the PET. Check that they are of the same exam.")
+    return Reference(grid, ac, without_table(clamped_on(ct, grid)), None if seen.all() else seen, suv_factor)
+
+
+def field_of_view(ct: Volume) -> Mask:
+    """Where the CT measured something.
+
+    GE pads outside the reconstruction circle with a value far below air. Others pad with air itself, which only the
+    lack of noise tells from measured air.
+    """
+    along = int(np.abs(np.asarray(ct.grid.axes)[:, 2]).argmax())
+    varies = np.ptp(ct.array, axis=along, keepdims=True) > 0
+    centred = np.ogrid[tuple(slice(1 - count, count, 2) for count in varies.shape)]
+    radius = sum(np.square(offset / count) for offset, count in zip(centred, varies.shape, strict=True))
+    return (varies | (radius <= 1)) & (ct.array > PADDING_BELOW_HU)
+
+
+def _covered(grid: Grid, ac: Volume) -> Grid:
+    inside = resample(ac.with_array(np.ones_like(ac.array), Unit.LABEL), grid).array > 0
+    if inside.any(axis=(1, 2)).mean() < LEAST_OVERLAP:
+        raise Refusal(
+            "reference_apart",
+            "The corrected PET covers less than half of the NAC's length. Give the one made from the same acquisition.",
+        )
+    z, y, x = ndimage.find_objects(inside.view(np.uint8))[0]
+    return grid.box((z.start, y.start, x.start), (z.stop - z.start, y.stop - y.start, x.stop - x.start))
+
+
+def _active_body(ac: Volume) -> Mask:
+    """With no CT: above a quarter of the typical uptake, which keeps fat, and filled slice by slice, for the lungs."""
+    blurred = smooth(ac.array, 10.0, ac.grid.spacing_mm)
+    active = blurred[blurred >= blurred.mean()]
+    return filled(blurred > np.median(active) / 4, in_plane(ac.grid))

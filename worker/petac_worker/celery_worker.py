@@ -1,0 +1,76 @@
+"""The worker process. Its supervisor writes the settings to its standard input, and closes that to stop it."""
+
+import gc
+import json
+import os
+import signal
+import sys
+from functools import partial
+from threading import Thread
+
+from sqlalchemy import delete
+
+from petac_imaging.refusal import Refusal
+from petac_jobs import leases
+from petac_jobs.logs import log, start_logging
+from petac_jobs.loops import repeat
+from petac_jobs.queue.broker import TASK, celery_app
+from petac_jobs.settings.schema import Settings
+from petac_jobs.site import open_site
+from petac_jobs.store.tables import Worker
+from petac_worker.runner import Runner
+
+
+def main(name: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the supervisor decides
+    runner = Runner(open_site(Settings.model_validate(json.loads(sys.stdin.readline()))), name)
+    Thread(target=_exit_with_supervisor, args=[runner], daemon=True).start()
+    settings = runner.site.settings
+    _sign_out(runner)
+    leases.recover(runner.site, dead_worker=name)
+    for model in settings.models.values():
+        runner.model(model)
+    repeat("heartbeat", runner.heartbeat, settings.tick_s / 2)
+
+    # So that work goes on, if slowly, while the broker is away.
+    repeat("looking for work", partial(runner.run, None), settings.lease_s)
+    app = celery_app(settings)
+
+    @app.task(name=TASK)
+    def run_job(job_id: str) -> None:
+        try:
+            runner.run(job_id)
+        except Exception as error:  # Celery would log its text. The lease brings the job back.
+            log("task interrupted", error)
+
+    # The solo pool, since the supervisor and the lease already do what a pool of processes would. No event loop: with
+    # this pool, it never reconnects to a Redis that died during a task.
+    alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    gc.freeze()  # or each full collection walks all the libraries
+    app.WorkController(hostname=name, pool_cls="solo", concurrency=1, use_eventloop=False, **alone).start()
+
+
+def _exit_with_supervisor(runner: Runner) -> None:
+    try:
+        while os.read(sys.stdin.fileno(), 1):  # a buffered read would hold a lock that the interpreter needs to exit
+            pass
+        signal.alarm(10)  # in case the database does not answer
+        runner.stop()
+        _sign_out(runner)
+    finally:
+        os._exit(0)
+
+
+def _sign_out(runner: Runner) -> None:
+    with runner.site.db.write() as session:
+        session.execute(delete(Worker).filter_by(name=runner.name))
+
+
+if __name__ == "__main__":
+    start_logging()
+    try:
+        main(sys.argv[1])
+    except Exception as error:
+        # A refusal here is about the settings or a model, and says nothing of a patient.
+        log("worker stopped", error, detail=error.message if isinstance(error, Refusal) else None)
+    sys.exit(1)
