@@ -4,6 +4,7 @@
     COHORT/<exam>/{nac,ac,ct}.npy       float32, on one upright grid; `ac` or `ct` may be absent
     COHORT/<exam>/ct_seen.npy           uint8, 1 inside the CT's field of view; absent where it saw everything
     COHORT/<exam>/{lesions,regions}.npy uint8 labels; optional
+    COHORT/<exam>/table.npy             float32, one slice in 1/cm: the patient table under every slice; optional
 
 `ct` holds the patient only, without the table. Arrays are memory-mapped, so a cohort may be larger than memory.
 """
@@ -16,9 +17,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from petac_imaging.drafts import draft_of
 from petac_imaging.facts import ScanFacts, Scanner
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Grid, Unit, Volume, triple
+from petac_imaging.volume import Array, Grid, Unit, Volume, triple
 
 FORMAT_VERSION = 2
 Split = Literal["train", "validation", "test"]
@@ -49,16 +51,23 @@ class Exam:
     def volume(self, name: str) -> Volume:
         return Volume(np.array(self.array(name), dtype=np.float32), self.grid, self.units[name])
 
+    def table(self) -> Array | None:
+        """Return the patient table's attenuation in 1/cm (rows x columns), or None where none was stored."""
+        path = self.folder / "table.npy"
+        return np.load(path) if path.exists() else None
+
 
 def write_exam(exam: Exam, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write the arrays that `exam.units` names, the array "table" if there is one, and last of all exam.json."""
     exam.folder.mkdir(parents=True, exist_ok=True)
     for name, unit in exam.units.items():
         np.save(exam.folder / f"{name}.npy", arrays[name].astype(np.uint8 if unit is Unit.LABEL else np.float32))
+    if "table" in arrays:
+        np.save(exam.folder / "table.npy", arrays["table"].astype(np.float32))
     record = asdict(exam) | {"format_version": FORMAT_VERSION}
     del record["folder"]
-    draft = exam.folder / "exam.json.part"
-    draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
-    draft.replace(exam.folder / "exam.json")
+    with draft_of(exam.folder / "exam.json") as draft:
+        draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
 def read_exam(folder: Path) -> Exam:
