@@ -13,12 +13,12 @@ from petac_imaging.dicom.writing.derived import Derivation
 from petac_imaging.nifti import NiftiScan
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Volume
-from petac_models.calibration import Calibration, find_calibration
+from petac_models.calibration import find_calibration
 from petac_models.correction import Correction, correct
 from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
 from petac_worker.pipeline.account import notes_on_scale, remarks, report_of, true_suv_factor
+from petac_worker.pipeline.identity import result_key
 from petac_worker.pipeline.inputs import Scan
 from petac_worker.pipeline.options import OUTPUTS, Options
 from petac_worker.pipeline.outputs import write_as_dicom, write_as_nifti
@@ -49,7 +49,7 @@ def process(
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
     scale = calibration.scale if calibration else None
-    with meanwhile(_key, scan, nac, model, calibration) as hashing:
+    with meanwhile(result_key, scan, nac, model, calibration) as hashing:
         try:
             correction = correct(
                 model, nac, scan.facts, wanted, override=options.override, scale=scale, progress=progress
@@ -89,18 +89,6 @@ def _settled(options: Options, scan: Scan, model: Model) -> Options:
     if format_ == "nifti" and options.ct_grid != "pet":
         raise Refusal("bad_option", f"The {options.ct_grid} grid is for a DICOM series. Choose the format dicom.")
     return replace(options, outputs=outputs, format=format_)
-
-
-def _key(scan: Scan, nac: Volume, model: Model, calibration: Calibration | None) -> str:
-    """All that decides the result, and nothing of how the scan was packaged, so that a resend gives the same UIDs."""
-    digest = hashlib.sha256(nac.array.data)
-    source = (scan.uid, scan.study_uid, scan.supplied) if isinstance(scan, Series) else ()
-    place_mm = [round(value, 3) for value in (*nac.grid.origin_mm, *nac.grid.spacing_mm, *sum(nac.grid.axes, ()))]
-    fingerprint = calibration.fingerprint if calibration else None
-    digest.update(
-        repr((source, place_mm, nac.grid.shape, nac.unit, scan.facts, model.card.sha256, fingerprint)).encode()
-    )
-    return digest.hexdigest()
 
 
 def _write(
