@@ -26,8 +26,8 @@ def command(
     from petac_models.calibration import calibration_path, save_calibration
     from petac_models.data_folder import default_data_dir
     from petac_models.model import load_model
-    from petac_training.evaluation.calibrate import describe, describe_scanner, measure_exams
-    from petac_training.preparation.export import dicom_sources
+    from petac_validation.calibration import describe, describe_scanner, measure_exams
+    from petac_validation.exams.finding import dicom_sources
     from petac_validation.scale import measure_site
 
     data_dir = data_dir or default_data_dir()

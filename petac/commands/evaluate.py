@@ -27,22 +27,24 @@ def command(
     """Compare a model's results with the CT and the CT-corrected PET, and write a report."""
     from petac.bars import progress_bars
     from petac_models.model import load_model
-    from petac_training.evaluation.evaluate import evaluate
-    from petac_training.preparation.inputs import cohort_sources, find_sources, is_cohort, tell_unused
-    from petac_training.preparation.lesion_table import LesionTable
-    from petac_training.preparation.writing import require_empty
+    from petac_training.cohort import is_cohort
+    from petac_training.preparation.exams import cohort_sources, refuse_cohorts, require_empty
+    from petac_validation.evaluation import evaluate
+    from petac_validation.exams.contours import LesionTable
+    from petac_validation.exams.finding import find_sources, report_unused_lines
     from petac_validation.report.files import write_report
     from petac_validation.report.page import render_text
 
     require_empty(folder)
-    table = LesionTable(lesions)
+    lesion_table = LesionTable(lesions)
     loaded = load_model(model, device, data_dir=data_dir)
     with progress_bars() as progress:
         if len(inputs) == 1 and is_cohort(inputs[0]):
             sources = cohort_sources(inputs[0], None if split == "all" else split)
         else:
-            sources = find_sources(inputs, table, print, progress)
+            refuse_cohorts(inputs)
+            sources = find_sources(inputs, lesion_table, print, progress)
         folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder should fail now, not after hours
         report = evaluate(loaded, sources, print, override=override, noise_test=noise_test, progress=progress)
-    tell_unused(table, print)
+    report_unused_lines(lesion_table, print)
     typer.echo(f"\n{render_text(report)}\nReport: {write_report(report, folder)}")

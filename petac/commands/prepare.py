@@ -34,23 +34,23 @@ def command(
         raise typer.BadParameter("Give three whole numbers that add up to 100, such as 60,20,20.", param_hint="--split")
 
     from petac.bars import progress_bars
-    from petac_training.preparation import archive
-    from petac_training.preparation.inputs import find_sources, tell_unused
-    from petac_training.preparation.lesion_table import LesionTable
-    from petac_training.preparation.public import prepare_public
-    from petac_training.preparation.writing import Shares, prepare, require_empty
+    from petac_training.preparation.exams import Shares, prepare, refuse_cohorts, require_empty
+    from petac_training.preparation.public import describe_studies, open_archive, prepare_public, select_studies
+    from petac_validation.exams.contours import LesionTable
+    from petac_validation.exams.finding import find_sources, report_unused_lines
 
     shares: Shares = {"test": percents[2], "train": percents[0], "validation": percents[1]}
     with progress_bars() as progress:
         if inputs:
             require_empty(cohort)
-            table = LesionTable(lesions)
-            exams = prepare(find_sources(inputs, table, print, progress), cohort, print, shares, seed, progress)
-            tell_unused(table, print)
+            refuse_cohorts(inputs)
+            lesion_table = LesionTable(lesions)
+            exams = prepare(find_sources(inputs, lesion_table, print, progress), cohort, print, shares, seed, progress)
+            report_unused_lines(lesion_table, print)
         else:
-            client = archive.open_archive()
-            studies = archive.select(client, collection or (), seed)[:limit]
-            print(archive.describe(studies))
+            client = open_archive()
+            studies = select_studies(client, collection or (), seed)[:limit]
+            print(describe_studies(studies))
             if dry_run:
                 return
             exams = prepare_public(client, studies, cohort, print, shares, seed, progress)

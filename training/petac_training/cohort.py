@@ -87,6 +87,10 @@ def read_exam(folder: Path) -> Exam:
     return Exam(folder=folder, **record)
 
 
+def is_cohort(path: Path) -> bool:
+    return any(path.glob("*/exam.json"))
+
+
 def read_cohort(folder: Path, split: Split | None = None) -> list[Exam]:
     exams = [read_exam(path.parent) for path in sorted(folder.glob("*/exam.json"))]
     if not exams:

@@ -12,9 +12,7 @@ from petac_imaging.nifti import read_nifti
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
 from petac_training.cohort import read_cohort
-from petac_training.preparation.contours import with_contours
-from petac_training.preparation.lesion_table import LesionTable
-from petac_training.preparation.rasterising import rasterise
+from petac_validation.exams.contours import LesionTable, rasterise, with_contours
 from petac_validation.pairing import references_for
 from petac_validation.reference import Reference
 from tests.support.command_line import run_petac

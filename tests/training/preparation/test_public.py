@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from petac_imaging.refusal import Refusal
-from petac_training.preparation.archive import HELD_OUT_PATIENT, open_archive, select
-from petac_training.preparation.public import prepare_public
+from petac_training.preparation.public import HELD_OUT_PATIENT, open_archive, prepare_public, select_studies
 from tests.support.bucket import serve_buckets
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import GRID, toy_exam, write_exam_files
@@ -40,7 +39,7 @@ def archive(stand_in):
 
 @pytest.fixture(scope="module")
 def studies(archive):
-    return select(archive)
+    return select_studies(archive)
 
 
 def test_the_selection_on_the_real_index(archive, studies):
@@ -53,11 +52,11 @@ def test_the_selection_on_the_real_index(archive, studies):
     assert (chosen.groupby("StudyInstanceUID").Modality.nunique() == 2).all()
     assert HELD_OUT_PATIENT in set(archive.index.PatientID[archive.index.Modality == "PT"]) - set(chosen.PatientID)
     with pytest.raises(Refusal, match=r"Choose from .*acrin_nsclc_fdg_pet"):
-        select(archive, ["no_such"])
+        select_studies(archive, ["no_such"])
 
 
 def test_a_dry_run_downloads_nothing(archive, stand_in, monkeypatch, tmp_path):
-    monkeypatch.setattr("petac_training.preparation.archive.open_archive", lambda: archive)
+    monkeypatch.setattr("petac_training.preparation.public.open_archive", lambda: archive)
     fetched = len(stand_in.fetched)
     arguments = ("--public", "--dry-run", "--collection", "tcga_luad", "--limit", 3, "-o", tmp_path / "out")
     status, printed = run_petac("prepare", *arguments)

@@ -1,53 +1,139 @@
-"""Downloading the chosen exams of the public archive into a cohort."""
+"""Making a cohort from the NCI Imaging Data Commons.
+
+Choosing the exams needs no network, since the idc-index package carries the index.
+"""
 
 import hashlib
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from petac_imaging.dicom import Series, choose_nac, find_series
+from petac_imaging.dicom.kind import SAYS_NAC
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_training.cohort import Exam, Split, read_cohort, read_exam
-from petac_training.preparation import export
-from petac_training.preparation.archive import PublicStudy
-from petac_training.preparation.lesion_table import LesionTable
-from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
-from petac_training.preparation.writing import USUAL_SHARES, Shares, draw, store
+from petac_training.preparation.exams import USUAL_SHARES, Shares, seeded_fraction, write_paired_exam
+from petac_validation.exams.contours import LesionTable
+from petac_validation.exams.finding import read_dicom_exam
+from petac_validation.exams.sources import Echo, ExamLoop, ExamSource, PairedExam
 from petac_validation.pairing import references_for
+
+LEAST_SLICES = 20
+# petac's real test exam is of this patient, so no model may learn from them.
+HELD_OUT_PATIENT = "ACRIN-NSCLC-FDG-PET-042"
+# "CT Atten Cor" is no coronal reformat, but the CT for attenuation correction.
+_NO_VOLUME = re.compile(
+    r"(?<![a-z])(mip|(?<!atten )cor|coronal|sag|sagittal|gated?|dyn\w*|scout|topogram)(?![a-z])", re.I
+)
+
+
+@dataclass(frozen=True)
+class PublicStudy:
+    collection: str
+    patient: str
+    uid: str
+    files: dict[str, int]  # the number in each series, by its UID
+    size_mb: float
+    credit: str
+
+
+def open_archive() -> Any:
+    try:
+        from idc_index import IDCClient
+    except ModuleNotFoundError as error:
+        raise Refusal("missing_extra", "--public needs idc-index. Install petac with its `public` extra.") from error
+    archive = IDCClient()
+    # The client goes through its whole index, a million series, for each download.
+    index = archive.index
+    with_pet = index.StudyInstanceUID.isin(index.StudyInstanceUID[index.Modality == "PT"])
+    archive.index = index[with_pet & index.Modality.isin(["PT", "CT"])].fillna({"SeriesDescription": ""})
+    return archive
+
+
+def select_studies(archive: Any, collections: Sequence[str] = (), seed: int = 0) -> list[PublicStudy]:
+    """The CC BY studies with NAC, corrected PET and CT by their descriptions, in a shuffled order of patients."""
+    by_study: dict[str, list[Any]] = {}
+    for series in filter(_is_usable, archive.index.sort_values(["StudyInstanceUID", "SeriesInstanceUID"]).itertuples()):
+        by_study.setdefault(series.StudyInstanceUID, []).append(series)
+    studies = [study for series in by_study.values() if (study := _study(series))]
+    if unknown := set(collections) - (known := {study.collection for study in studies}):
+        raise Refusal(
+            "unknown_collection", f"{min(unknown)} has no such exams. Choose from {', '.join(sorted(known))}."
+        )
+    chosen = [study for study in studies if not collections or study.collection in collections]
+    return sorted(chosen, key=lambda study: seeded_fraction(f"order {study.patient}", seed))
+
+
+def describe_studies(studies: Sequence[PublicStudy]) -> str:
+    lines = [f"{count:>5}  {credit}" for credit, count in Counter(study.credit for study in studies).most_common()]
+    patients, size_gb = len({study.patient for study in studies}), sum(study.size_mb for study in studies) / 1000
+    return "\n".join([*lines, f"Exams: {len(studies)}. Patients: {patients}. To download: {size_gb:.1f} GB."])
+
+
+def _is_usable(series: Any) -> bool:
+    return (
+        series.license_short_name in ("CC BY 3.0", "CC BY 4.0")
+        and series.PatientID != HELD_OUT_PATIENT
+        and series.instanceCount >= LEAST_SLICES
+        and not re.search("phantom|mouse|pseudo_phi", series.collection_id)
+        and not _NO_VOLUME.search(series.SeriesDescription)
+    )
+
+
+def _study(series: Sequence[Any]) -> PublicStudy | None:
+    pet = [one for one in series if one.Modality == "PT"]
+    uncorrected = [one for one in pet if SAYS_NAC.search(one.SeriesDescription)]
+    if not 0 < len(uncorrected) < len(pet) < len(series):
+        return None
+    first = series[0]
+    return PublicStudy(
+        collection=first.collection_id,
+        patient=first.PatientID,
+        uid=first.StudyInstanceUID,
+        files={one.SeriesInstanceUID: int(one.instanceCount) for one in series},
+        size_mb=sum(one.series_size_MB for one in series),
+        credit=f"{first.collection_id}, NCI Imaging Data Commons, doi:{first.source_DOI}, {first.license_short_name}",
+    )
 
 
 def prepare_public(
     archive: Any,
     studies: Sequence[PublicStudy],
     folder: Path,
-    tell: Tell,
+    echo: Echo,
     shares: Shares = USUAL_SHARES,
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> list[Exam]:
     """Downloads one study at a time, and passes over those that an earlier run finished."""
 
-    def write(name: str, source: Source, paired: PairedExam) -> Exam:
+    def write(name: str, source: ExamSource, paired: PairedExam) -> Exam:
         patient = _label(source.patient)
-        return store(paired, folder / name, patient, splits.setdefault(patient, _split(source.patient, shares, seed)))
+        return write_paired_exam(
+            paired, folder / name, patient, splits.setdefault(patient, _split(source.patient, shares, seed))
+        )
 
     if any(not path.name.startswith("idc-") for path in folder.glob("*")):
         raise Refusal("output_exists", f"{folder} holds something else than a public cohort. Give a new folder.")
     earlier = [read_exam(path.parent) for path in folder.glob("*/exam.json")]
     splits = {exam.patient: exam.split for exam in earlier}  # another seed must not move a patient
     sources = [
-        Source(study.patient, f"{study.patient}, study {study.uid}", partial(_fetch, archive, study), _label(study.uid))
+        ExamSource(
+            study.patient, f"{study.patient}, study {study.uid}", partial(_fetch, archive, study), _label(study.uid)
+        )
         for study in studies
         if not (folder / _label(study.uid) / "exam.json").exists()
     ]
-    walk = Walk("downloading", tell, progress)
-    if list(walk.over(sources, write)) or earlier:
+    loop = ExamLoop("downloading", echo, progress)
+    if list(loop.over(sources, write)) or earlier:
         return read_cohort(folder)
-    raise walk.nothing_usable()
+    raise loop.nothing_usable()
 
 
 def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
@@ -65,7 +151,7 @@ def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
             raise Refusal("download_incomplete", f"{arrived} of its {expected} files arrived. Run the command again.")
         found = find_series([Path(scratch)])
         nac = max(choose_nac(found), key=lambda series: _merit(series, found.series))
-        return replace(export.read_exam(nac, found.series, LesionTable()), credit=study.credit)
+        return replace(read_dicom_exam(nac, found.series, LesionTable()), credit=study.credit)
 
 
 def _merit(nac: Series, study: Sequence[Series]) -> tuple[int, int]:
@@ -76,7 +162,7 @@ def _merit(nac: Series, study: Sequence[Series]) -> tuple[int, int]:
 
 def _split(patient: str, shares: Shares, seed: int) -> Split:
     """From the patient alone, so that a longer run agrees with a shorter one."""
-    left = draw(patient, seed) * sum(shares.values())
+    left = seeded_fraction(patient, seed) * sum(shares.values())
     for split, share in shares.items():
         if (left := left - share) < 0:
             return split

@@ -12,9 +12,9 @@ from petac_imaging.nifti import read_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_training.preparation.contours import label_volume
-from petac_training.preparation.sources import PairedExam, Source, require_pair
-from petac_training.preparation.spreadsheet import Line, identifier, read_lines
+from petac_validation.exams.contours import label_volume
+from petac_validation.exams.sources import ExamSource, PairedExam, require_pair
+from petac_validation.exams.spreadsheet import Line, identifier, read_lines
 from petac_validation.records import groups_of
 from petac_validation.reference import build_reference
 
@@ -22,7 +22,7 @@ UNITS = {"Bq/mL": Unit.BQ_PER_ML, "SUV": Unit.SUV_BW, "SUVbw": Unit.SUV_BW, "pro
 _OPTIONAL = ("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor", "tracer", "scanner", "weight_kg", "age_years")
 
 
-def manifest_sources(path: Path) -> list[Source]:
+def manifest_sources(path: Path) -> list[ExamSource]:
     """Every line is checked before any image is read."""
     sources = []
     first_lines: dict[Path, int] = {}
@@ -34,7 +34,7 @@ def manifest_sources(path: Path) -> list[Source]:
             raise line.fault("it has neither `ac` nor `ct`. Give at least one.")
         nac_unit, ac_unit = (line.choice(column, UNITS) or Unit.PROPORTIONAL for column in ("nac_unit", "ac_unit"))
         load = partial(_read_exam, line, _facts(line, nac_unit), nac_unit, ac_unit)
-        sources.append(Source(patient, f"{path.name}, line {line.number}", load))
+        sources.append(ExamSource(patient, f"{path.name}, line {line.number}", load))
     return sources
 
 

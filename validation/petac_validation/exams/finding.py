@@ -1,4 +1,4 @@
-"""The exams in an untidy DICOM export."""
+"""Finding the exams in what the user gave: an untidy DICOM export, or a manifest."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from petac_imaging.dicom import Found, Kind, Series, choose_nac, find_series
 from petac_imaging.dicom.discovery import require_series
+from petac_imaging.nifti import is_nifti
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_training.preparation.contours import with_contours
-from petac_training.preparation.lesion_table import LesionTable
-from petac_training.preparation.sources import PairedExam, Source, Tell, require_pair
+from petac_validation.exams.contours import LesionTable, with_contours
+from petac_validation.exams.manifest import manifest_sources
+from petac_validation.exams.sources import Echo, ExamSource, PairedExam, require_pair
 from petac_validation.pairing import references_for, why_missing
 from petac_validation.records import groups_of
 from petac_validation.reference import build_reference
@@ -18,30 +19,51 @@ from petac_validation.reference import build_reference
 MOST_FILES = 5_000_000  # some thousands of exams, where one scan's limit would stop at two hundred
 
 
+def find_sources(
+    inputs: Sequence[Path], lesion_table: LesionTable, echo: Echo, progress: Progress = no_progress
+) -> list[ExamSource]:
+    """In DICOM, or in one manifest."""
+    if any(is_nifti(path) for path in inputs):
+        raise Refusal("needs_manifest", "A NIfTI file does not say what it is. List the files in a CSV manifest.")
+    if not any(path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx") for path in inputs):
+        return dicom_sources(inputs, lesion_table, echo, progress)
+    if len(inputs) > 1:
+        raise Refusal("bad_option", "A manifest cannot be given with other input. Give a lesion table with --lesions.")
+    return manifest_sources(inputs[0])
+
+
+def report_unused_lines(lesion_table: LesionTable, echo: Echo) -> None:
+    if lines := lesion_table.unused_lines():
+        echo(f"These lines of the lesion table match no contour of an exam: {', '.join(map(str, lines))}.")
+
+
 def dicom_sources(
-    inputs: Sequence[Path], table: LesionTable | None, tell: Tell, progress: Progress = no_progress
-) -> list[Source]:
-    """One for each NAC series, and one for each study without. With no `table`, neither CT nor contours are read."""
+    inputs: Sequence[Path], lesion_table: LesionTable | None, echo: Echo, progress: Progress = no_progress
+) -> list[ExamSource]:
+    """Return a source for each NAC series, and one that will refuse for each study without a NAC.
+
+    With no `lesion_table`, as for a calibration, neither the CT nor contours are read.
+    """
     found = find_series(inputs, progress, MOST_FILES)
     require_series(found)
     for skipped in found.skipped:
         if skipped.refusal:
-            tell(f"{skipped.name}\n  Passed over. {skipped.refusal.message}")
+            echo(f"{skipped.name}\n  Passed over. {skipped.refusal.message}")
     studies: dict[str, list[Series]] = {}
     for series in found.series:
         studies.setdefault(series.study_uid, []).append(series)
     return [
-        Source(series.patient_key, _where(series), partial(read_exam, series, study, table))
+        ExamSource(series.patient_key, _where(series), partial(read_dicom_exam, series, study, lesion_table))
         for study in studies.values()
         for series in [one for one in study if one.kind is Kind.NAC] or study[:1]
     ]
 
 
-def read_exam(nac: Series, study: list[Series], table: LesionTable | None) -> PairedExam:
+def read_dicom_exam(nac: Series, study: list[Series], lesion_table: LesionTable | None) -> PairedExam:
     choose_nac(Found(study, []))  # refuses a study without one, saying what is there instead
     volume, facts = nac.volume(), nac.facts
     ac, ct = references_for(nac, study)
-    wanted = {Kind.CORRECTED: ac} if table is None else {Kind.CORRECTED: ac, Kind.CT: ct}
+    wanted = {Kind.CORRECTED: ac} if lesion_table is None else {Kind.CORRECTED: ac, Kind.CT: ct}
     notes = [f"No {kind}: {why_missing(nac, study, kind)}" for kind, series in wanted.items() if series is None]
     if len(notes) == len(wanted):
         raise Refusal("no_reference", " ".join(notes))
@@ -49,8 +71,8 @@ def read_exam(nac: Series, study: list[Series], table: LesionTable | None) -> Pa
     factors = facts.suv_factor, ac.facts.suv_factor if ac else None
     reference = build_reference(volume.grid, volumes.get(Kind.CORRECTED), volumes.get(Kind.CT), *factors)
     notes.insert(0, f"With {' and '.join(series.label for series in wanted.values() if series)}.")
-    if table is not None:
-        reference = with_contours(reference, nac, study, table)
+    if lesion_table is not None:
+        reference = with_contours(reference, nac, study, lesion_table)
         if reference.lesions or reference.regions:
             notes.append(f"Contours: {', '.join([f'{len(reference.lesions)} of lesions', *reference.regions])}.")
         elif any(series.modality == "RTSTRUCT" for series in study):

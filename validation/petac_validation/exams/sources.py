@@ -1,4 +1,4 @@
-"""An exam wherever it lies. `prepare`, `evaluate` and `calibrate` all walk a list of these."""
+"""An exam wherever it lies. `prepare`, `evaluate` and `calibrate` all loop a list of these."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +14,8 @@ from petac_imaging.resample import resample
 from petac_imaging.volume import Volume
 from petac_validation.reference import Reference
 
-Result = TypeVar("Result")
-Tell = Callable[[str], None]
+Outcome = TypeVar("Outcome")
+Echo = Callable[[str], None]
 """Takes a line for the user. It may name their files, so it is shown and never stored."""
 
 LEAST_DEPTH_EFFECT = 1.05
@@ -32,7 +32,7 @@ class PairedExam:
 
 
 @dataclass(frozen=True)
-class Source:
+class ExamSource:
     patient: str  # equal for one patient's exams; it may be derived from an ID, so it is never stored
     where: str  # how the user finds the exam again; likewise
     load: Callable[[], PairedExam]  # raises the Refusal that says why the exam is of no use
@@ -40,15 +40,17 @@ class Source:
 
 
 @dataclass
-class Walk:
+class ExamLoop:
     """Goes through the exams, says what became of each, and lets no bad one stop the others."""
 
     stage: str
-    tell: Tell
+    echo: Echo
     progress: Progress
     left_out: dict[str, str] = field(default_factory=dict)
 
-    def over(self, sources: Sequence[Source], work: Callable[[str, Source, PairedExam], Result]) -> Iterator[Result]:
+    def over(
+        self, sources: Sequence[ExamSource], work: Callable[[str, ExamSource, PairedExam], Outcome]
+    ) -> Iterator[Outcome]:
         for number, source in enumerate(sources, start=1):
             self.progress(self.stage, number - 1, len(sources))
             name = source.name or f"exam-{number:04}"
@@ -57,9 +59,9 @@ class Walk:
                 result = work(name, source, exam)
             except Refusal as refusal:
                 self.left_out[name] = refusal.message
-                self.tell(f"{name}: {source.where}\n  Left out. {refusal.message}")
+                self.echo(f"{name}: {source.where}\n  Left out. {refusal.message}")
             else:
-                self.tell("\n  ".join([f"{name}: {source.where}", *exam.notes]))
+                self.echo("\n  ".join([f"{name}: {source.where}", *exam.notes]))
                 yield result
         self.progress(self.stage, len(sources), len(sources))
 

@@ -13,7 +13,7 @@ from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import square_mm, toy_exam, write_exam_files, write_structure_set
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture(autouse=True)

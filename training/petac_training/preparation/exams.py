@@ -1,8 +1,10 @@
-"""Writing exams as a cohort, split by patient."""
+"""Writing paired exams as a cohort that is split by patient, and reading them back for evaluation."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,10 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
-from petac_training.cohort import Exam, Split, write_exam
-from petac_training.preparation.contours import label_volume
-from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
+from petac_training.cohort import Exam, Split, is_cohort, read_cohort, write_exam
+from petac_validation.exams.contours import label_volume
+from petac_validation.exams.sources import Echo, ExamLoop, ExamSource, PairedExam
+from petac_validation.reference import Reference
 
 # In the order in which they get their first patient: a single exam is for testing, and is never trained on.
 Shares = Mapping[Split, float]
@@ -21,9 +24,9 @@ USUAL_SHARES: Shares = {"test": 0.2, "train": 0.6, "validation": 0.2}
 
 
 def prepare(
-    sources: Sequence[Source],
+    sources: Sequence[ExamSource],
     folder: Path,
-    tell: Tell,
+    echo: Echo,
     shares: Shares = USUAL_SHARES,
     seed: int = 0,
     progress: Progress = no_progress,
@@ -31,16 +34,16 @@ def prepare(
     """Patients take their split as they succeed, so those left out do not upset the shares."""
     patients: dict[str, tuple[str, Split]] = {}
 
-    def write(name: str, source: Source, paired: PairedExam) -> Exam:
+    def write(name: str, source: ExamSource, paired: PairedExam) -> Exam:
         counts = Counter(split for _, split in patients.values())
         wanting = min((split for split in shares if shares[split]), key=lambda split: counts[split] / shares[split])
         patient, split = patients.setdefault(source.patient, (f"patient-{len(patients) + 1:04}", wanting))
-        return store(paired, folder / name, patient, split)
+        return write_paired_exam(paired, folder / name, patient, split)
 
-    walk = Walk("preparing", tell, progress)
-    if exams := list(walk.over(sorted(sources, key=lambda source: draw(source.patient, seed)), write)):
+    loop = ExamLoop("preparing", echo, progress)
+    if exams := list(loop.over(sorted(sources, key=lambda source: seeded_fraction(source.patient, seed)), write)):
         return exams
-    raise walk.nothing_usable()
+    raise loop.nothing_usable()
 
 
 def require_empty(folder: Path) -> None:
@@ -49,12 +52,12 @@ def require_empty(folder: Path) -> None:
         raise Refusal("output_exists", f"{folder} is not an empty folder. Give a new one.")
 
 
-def draw(patient: str, seed: int) -> float:
+def seeded_fraction(patient: str, seed: int) -> float:
     """A number from 0 to 1 that depends on nothing but its arguments."""
     return int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode()).digest()[:6]) / 2**48
 
 
-def store(paired: PairedExam, folder: Path, patient: str, split: Split) -> Exam:
+def write_paired_exam(paired: PairedExam, folder: Path, patient: str, split: Split) -> Exam:
     reference = paired.reference
     volumes = {"nac": resample(paired.nac, reference.grid), "ac": reference.ac, "ct": reference.ct}
     regions = [np.flatnonzero(mask) for mask in reference.regions.values()]
@@ -80,3 +83,33 @@ def store(paired: PairedExam, folder: Path, patient: str, split: Split) -> Exam:
     )
     write_exam(exam, arrays)
     return exam
+
+
+def refuse_cohorts(inputs: Sequence[Path]) -> None:
+    """Refuse a cohort among inputs that should be DICOM or a manifest."""
+    if any(is_cohort(path) for path in inputs):
+        raise Refusal("bad_option", "This is a cohort already. Only `petac evaluate` takes one, as its only input.")
+
+
+def cohort_sources(folder: Path, split: Split | None) -> list[ExamSource]:
+    if not (exams := read_cohort(folder, split)):
+        raise Refusal("empty_split", f"{folder} has no {split} exams. Choose others with --split.")
+    if split is None:  # so that the report tells the exams that a model may have learnt from the others
+        exams = [replace(exam, groups={**exam.groups, "split": exam.split}) for exam in exams]
+    return [ExamSource(exam.patient, f"{exam.split} split", partial(_read_exam, exam), exam.name) for exam in exams]
+
+
+def _read_exam(exam: Exam) -> PairedExam:
+    labels = {name: np.array(exam.array(name)) for name in ("ct_seen", "regions", "lesions") if name in exam.units}
+    reference = Reference(
+        grid=exam.grid,
+        ac=exam.volume("ac") if "ac" in exam.units else None,
+        ct=exam.volume("ct") if "ct" in exam.units else None,
+        ct_seen=labels["ct_seen"] > 0 if "ct_seen" in labels else None,
+        suv_factor=exam.facts.suv_factor,
+        simulated=exam.simulated,
+        regions={name: labels["regions"] == label for label, name in exam.regions.items() if "regions" in labels},
+        lesion_labels=labels.get("lesions"),
+        lesions=exam.lesions,
+    )
+    return PairedExam(exam.volume("nac"), exam.facts, reference, exam.groups)

@@ -6,29 +6,29 @@ from petac_imaging.facts import Scanner
 from petac_imaging.progress import Progress, no_progress
 from petac_models.correction import correct
 from petac_models.model import Model
-from petac_training.preparation.sources import PairedExam, Source, Tell, Walk
+from petac_validation.exams.sources import Echo, ExamLoop, ExamSource, PairedExam
 from petac_validation.measuring.scan import measure_level
 from petac_validation.scale import SiteExam, SiteScale, require_calibratable
 
 
 def measure_exams(
-    model: Model, sources: Sequence[Source], tell: Tell, override: bool = False, progress: Progress = no_progress
+    model: Model, sources: Sequence[ExamSource], echo: Echo, override: bool = False, progress: Progress = no_progress
 ) -> dict[Scanner, list[SiteExam]]:
     """A scan that the service would refuse is left out, since the factor will never be applied to such a scan."""
 
-    def measure(name: str, source: Source, exam: PairedExam) -> tuple[Scanner, SiteExam]:
+    def measure(name: str, source: ExamSource, exam: PairedExam) -> tuple[Scanner, SiteExam]:
         ac = correct(model, exam.nac, exam.facts, ("ac",), override=override).ac
         assert ac, "it was asked for"
         level = measure_level(ac, exam.reference)
         require_calibratable(exam.facts.scanner, level)
         return exam.facts.scanner, SiteExam(name, source.patient, level, exam.reference.body_diameter_mm)
 
-    walk = Walk("measuring", tell, progress)
+    loop = ExamLoop("measuring", echo, progress)
     by_scanner: dict[Scanner, list[SiteExam]] = {}
-    for scanner, exam in walk.over(sources, measure):
+    for scanner, exam in loop.over(sources, measure):
         by_scanner.setdefault(scanner, []).append(exam)
     if not by_scanner:
-        raise walk.nothing_usable()
+        raise loop.nothing_usable()
     return by_scanner
 
 

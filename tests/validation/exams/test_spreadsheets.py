@@ -5,8 +5,8 @@ from petac_imaging.nifti import write_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
 from petac_training.cohort import read_cohort
-from petac_training.preparation.lesion_table import LesionTable
-from petac_training.preparation.manifest import manifest_sources
+from petac_validation.exams.contours import LesionTable
+from petac_validation.exams.manifest import manifest_sources
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import SUV_FACTOR, toy_exam
 
