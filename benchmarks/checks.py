@@ -30,14 +30,14 @@ def main() -> None:
         nac = exam.volume("nac")
         prediction = model.predict(nac, exam.facts)
         inputs = {"corrected PET": exam.volume("ac"), "noise": noise(nac), "shuffled slices": shuffled(nac)}
-        found["good scan"].append(check_scan(card, nac, False) + check_result(card, prediction, exam.facts, False))
+        found["good scan"].append(check_scan(card, nac) + check_result(card, prediction, exam.facts))
         for case, volume in inputs.items():
-            checks = check_scan(card, volume, False)
+            checks = check_scan(card, volume)
             if all(check.passed for check in checks):
-                checks += check_result(card, model.predict(volume, exam.facts), exam.facts, False)
+                checks += check_result(card, model.predict(volume, exam.facts), exam.facts)
             found[case].append(checks)
         for fault in WRONG_MAPS:
-            found[fault].append(check_result(card, spoilt(prediction, fault), exam.facts, False))
+            found[fault].append(check_result(card, spoilt(prediction, fault), exam.facts))
 
     print("| Case | Stopped | First by |\n|---|---|---|")
     for case, scans in found.items():

@@ -10,6 +10,7 @@ import numpy as np
 from petac_imaging.cores import all_cores
 from petac_imaging.facts import ScanFacts
 from petac_imaging.physics.reprojection import correct_by_physics
+from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resampled, scaled
@@ -17,9 +18,9 @@ from petac_imaging.slabs import mapped
 from petac_imaging.volume import AIR_HU, Unit, Volume
 from petac_models.bundles.card import Card
 from petac_models.bundles.objections import objections
-from petac_models.checks.check import Check, apply_rules
-from petac_models.checks.result import RESULT_RULES, Result
-from petac_models.checks.scan import SCAN_RULES, Scan
+from petac_models.checks.check import Check, first_failure, run_checks
+from petac_models.checks.result import RESULT_CHECKS, CoarseResult
+from petac_models.checks.scan import SCAN_CHECKS, CoarseScan
 from petac_models.model import Model, Prediction
 
 
@@ -35,6 +36,14 @@ class Correction:
     timings_s: Mapping[str, float]
 
 
+class Stopped(Refusal):
+    """A check failed. `correction` shows why; its images are None if the scan was stopped before the network ran."""
+
+    def __init__(self, code: str, message: str, correction: Correction) -> None:
+        super().__init__(code, message)
+        self.correction = correction
+
+
 @all_cores()
 def correct(
     model: Model,
@@ -44,6 +53,7 @@ def correct(
     *,
     override: bool = False,
     scale: float | None = None,
+    table: MeasuredTable | None = None,
     progress: Progress = no_progress,
     enforce: bool = True,
 ) -> Correction:
@@ -57,30 +67,46 @@ def correct(
     if outside and not override:
         raise outside[0]
 
+    if table and "sct" not in card.outputs:
+        raise Refusal("bad_option", f"Model {card.name} gives no synthetic CT to put a table under. Leave it out.")
+
+    overridden = tuple(one.message for one in outside)
     timings_s: dict[str, float] = {}
     with _timed("checks", timings_s):
-        checks = check_scan(card, nac, enforce)
+        checks = check_scan(card, nac)
+    if enforce:
+        _stop_if_failed(Correction(None, None, tuple(checks), (), overridden, timings_s))
     with _timed("network", timings_s):
         prediction = model.predict(nac, facts, progress)
     progress("checks", 0, 1)
     with _timed("checks", timings_s):
-        checks += check_result(card, prediction, facts, enforce)
+        checks += check_result(card, prediction, facts)
     progress("checks", 1, 1)
     with _timed("correction", timings_s):
         sct = _synthetic_ct(prediction.sct, nac) if prediction.sct and "sct" in outputs else None
         ac = _corrected(card.correction, nac, prediction, facts) if "ac" in outputs else None
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
             ac = mapped(ac, lambda values: values * np.float32(scale), Unit.BQ_PER_ML)
-    return Correction(sct, ac, tuple(checks), prediction.notes, tuple(one.message for one in outside), timings_s)
+    correction = Correction(sct, ac, tuple(checks), prediction.notes, overridden, timings_s)
+    if enforce:
+        _stop_if_failed(correction)
+    return correction
 
 
-def check_scan(card: Card, nac: Volume, enforce: bool) -> list[Check]:
-    return apply_rules(SCAN_RULES, Scan(nac), card.checks, enforce)
+def check_scan(card: Card, nac: Volume) -> list[Check]:
+    """Run the card's checks of the image alone."""
+    return run_checks(SCAN_CHECKS, CoarseScan(nac), card.checks)
 
 
-def check_result(card: Card, prediction: Prediction, facts: ScanFacts, enforce: bool) -> list[Check]:
-    result = Result(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
-    return apply_rules(RESULT_RULES, result, card.checks, enforce)
+def check_result(card: Card, prediction: Prediction, facts: ScanFacts) -> list[Check]:
+    """Run the card's checks of what the network made of the image."""
+    result = CoarseResult(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
+    return run_checks(RESULT_CHECKS, result, card.checks)
+
+
+def _stop_if_failed(correction: Correction) -> None:
+    if refusal := first_failure((*SCAN_CHECKS, *RESULT_CHECKS), correction.checks):
+        raise Stopped(refusal.code, refusal.message, correction)
 
 
 def _synthetic_ct(sct: Volume, nac: Volume) -> Volume:

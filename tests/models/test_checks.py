@@ -14,7 +14,7 @@ from petac_imaging.physics.factors import mean_survival
 from petac_imaging.physics.projector import projector
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
-from petac_models.checks.check import Rule, apply_rules
+from petac_models.checks.check import Definition, run_checks
 from petac_models.correction import check_result, correct
 from petac_models.model import load_model
 
@@ -89,27 +89,27 @@ def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
     ],
 )
 def test_a_wrong_map_is_caught(model, whole_body, fault, check):
-    assert all(one.passed for one in check_result(model.card, whole_body, ADULT, enforce=False))
-    checks = check_result(model.card, spoilt(whole_body, fault), ADULT, enforce=False)
+    assert all(one.passed for one in check_result(model.card, whole_body, ADULT))
+    checks = check_result(model.card, spoilt(whole_body, fault), ADULT)
     assert check in [one.name for one in checks if not one.passed]
 
 
 @pytest.mark.parametrize("factor", [0.45, 2.2])
 def test_a_gain_that_the_map_does_not_explain_is_caught(model, whole_body, factor):
     log_ratio = whole_body.log_ratio.with_array(whole_body.log_ratio.array + np.log(factor))
-    checks = check_result(model.card, replace(whole_body, log_ratio=log_ratio), ADULT, enforce=False)
+    checks = check_result(model.card, replace(whole_body, log_ratio=log_ratio), ADULT)
     assert "gain_agreement" in [one.name for one in checks if not one.passed]
 
 
 @pytest.mark.parametrize("weight_kg", [35, 190])
 def test_a_body_that_does_not_fit_the_weight_is_stopped(model, whole_body, weight_kg):
     with pytest.raises(Refusal, match="PatientWeight"):
-        check_result(model.card, whole_body, replace(ADULT, weight_kg=weight_kg), enforce=True)
+        correct(model, whole_body.nac, replace(ADULT, weight_kg=weight_kg))
 
 
 def test_a_value_that_is_not_a_number_fails():
-    rule = Rule("score", float, "code", "Cause", "Remedy.")
-    assert not apply_rules([rule], "nan", {"score": (None, 1)}, enforce=False)[0].passed
+    rule = Definition("score", float, "code", "Cause", "Remedy.")
+    assert not run_checks([rule], "nan", {"score": (None, 1)})[0].passed
 
 
 def test_a_lesion_comes_from_the_measured_image_alone(model, scan):

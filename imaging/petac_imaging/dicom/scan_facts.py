@@ -23,6 +23,9 @@ _RECONSTRUCTION = (
     "TimeOfFlightInformationUsed",
     "CollimatorType",
 )
+# Siemens writes "PSF+TOF 3i21s" or "OSEM3D 3i21s", GE "VPFX" or "VPHD", and Philips "BLOB-OS-TF" or "3D-RAMLA".
+_WITH_TIME_OF_FLIGHT = re.compile(r"TOF|\bTF\b|\b(VP|QC)FX")
+_WITHOUT_TIME_OF_FLIGHT = re.compile(r"\bNON?[- _]?TOF|\b(VP|QC)HD|RAMLA|OSEM2D|^(OSEM3D|PSF) \d+I\d+S")
 
 
 def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Quantity | None) -> ScanFacts:
@@ -45,7 +48,19 @@ def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Qu
         suv_factor=quantity.suv_factor if quantity else None,
         prone=_is_prone(header, grid),
         septa=header.text("CollimatorType").upper() == "RING",
+        time_of_flight=_time_of_flight(header),
+        scatter_corrected="SCAT" in listed if (listed := corrections(header)) else None,
     )
+
+
+def _time_of_flight(header: Header) -> bool | None:
+    """Enhanced PET has an element for it. Classic PET shows it only in each vendor's name for the reconstruction."""
+    if (stated := header.text("TimeOfFlightInformationUsed").upper()) in ("TRUE", "FALSE"):
+        return stated == "TRUE"
+    method = header.text("ReconstructionMethod").upper()
+    if _WITHOUT_TIME_OF_FLIGHT.search(method) or header.text("CollimatorType").upper() == "RING":
+        return False
+    return True if _WITH_TIME_OF_FLIGHT.search(method) else None
 
 
 def _is_prone(header: Header, grid: Grid) -> bool:

@@ -1,12 +1,23 @@
 """The patient table, which attenuates but emits nothing and so cannot be seen in a PET image."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM
-from petac_imaging.volume import Array, Mask
+from petac_imaging.body import in_plane, patient_mask
+from petac_imaging.physics.attenuation import WATER_MU_PER_CM, hu_to_mu
+from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
+from petac_imaging.volume import Array, Grid, Mask, Unit, Volume
+
+MEASURED_PIXEL_MM = 2.5
+AIR_BELOW_DENSITY = 0.02  # relative to water: the noise of air stays under this, and foam does not
+    0.02  # relative to water: the noise and the streaks of a CT's air stay under this, and foam does not
+)
+# The cross-section of water that stops as much as the table. A cradle has 40 to 100 cm2, and a head rest about 15.
+PLAUSIBLE_TABLE_CM2 = (10.0, 300.0)
 
 
 @dataclass(frozen=True)
@@ -24,13 +35,53 @@ class Table:
     blanket_water_mm: float = 0.0
 
 
-def table_attenuation(body: Mask, pixel_mm: float, table: Table, prone: bool = False) -> Array:
-    """One upright slice in 1/cm, with the table against the back of a body, or against its front."""
+@dataclass(frozen=True, eq=False)
+class MeasuredTable:
+    """One slice of a scanner's own table, in 1/cm. x is 0 under the patient's middle, and y at the patient's back."""
+
+    attenuation: Volume
+
+    @property
+    def fingerprint(self) -> str:
+        """Return a digest that changes whenever this table would change a result."""
+        place = repr((self.attenuation.grid.shape, np.round(self.attenuation.grid.origin_mm, 1).tolist()))
+        return hashlib.sha256(self.attenuation.array.round(5).tobytes() + place.encode()).hexdigest()[:24]
+
+
+def measure_table(ct: Volume) -> MeasuredTable:
+    """Return the table, the mattress and any board that a CT shows under its patient, averaged along the scan."""
+    grid = ct.grid.upright().with_spacing((10.0, MEASURED_PIXEL_MM, MEASURED_PIXEL_MM))
+    body = patient_mask(resample(ct.with_array(np.maximum(ct.array, -1000)), grid))
+    if body.any(axis=(1, 2)).mean() < 0.5:
+        raise Refusal("no_table", "The CT for the table shows no patient. Give a CT in HU with a patient on the table.")
+    free = ~ndimage.binary_dilation(body, in_plane(grid), iterations=2)
+    mu = resample(ct.with_array(hu_to_mu(ct.array), Unit.MU_PER_CM), grid).array
+    mean = (mu * free).sum(axis=0) / np.maximum(free.sum(axis=0), 0.3 * len(free))
+    mean[mean < AIR_BELOW_DENSITY * WATER_MU_PER_CM] = 0
+    middle = round(ndimage.center_of_mass(body)[1])
+    if mean[:middle].sum() > mean[middle:].sum():  # the patient lay prone
+        mean, body, middle = mean[::-1], body[:, ::-1], len(mean) - 1 - middle
+    mean[:middle] = 0
+    area_cm2, (least, most) = mean.sum() / WATER_MU_PER_CM * MEASURED_PIXEL_MM**2 / 100, PLAUSIBLE_TABLE_CM2
+    if not least <= area_cm2 <= most:
+        raise Refusal(
+            "no_table",
+            f"What lies under the patient in the CT for the table stops as much as {area_cm2:.0f} cm2 of water, and a "
+            f"table as much as {least:g} to {most:g}. Give the scanner's own CT, with the whole table in view.",
+        )
+    grid = _slice_grid(_outline(body), MEASURED_PIXEL_MM)
+    return MeasuredTable(Volume(np.ascontiguousarray(mean[None], np.float32), grid, Unit.MU_PER_CM))
+
+
+def table_attenuation(body: Mask, pixel_mm: float, table: Table | MeasuredTable, prone: bool = False) -> Array:
+    """Return one upright slice in 1/cm, with the table against the back of a body, or against its front if prone."""
     if prone:
         return table_attenuation(body[:, ::-1], pixel_mm, table)[::-1]
-    outline = body.mean(axis=0) > 0.05
+    outline = _outline(body)
     if not outline.any():
         return np.zeros(outline.shape, np.float32)
+    if isinstance(table, MeasuredTable):
+        return resample(table.attenuation, _slice_grid(outline, pixel_mm)).array[0]
     y_mm, x_mm = np.indices(outline.shape) * pixel_mm
     across = np.abs(x_mm - x_mm[outline].mean()) / table.half_width_mm
     rise_mm = table.sag_mm * np.minimum(across, 1) ** 2
@@ -52,3 +103,14 @@ def table_attenuation(body: Mask, pixel_mm: float, table: Table, prone: bool = F
         gap_mm = ndimage.distance_transform_edt(~body.any(axis=0), pixel_mm)
         density += ((gap_mm > 0) & (gap_mm <= 20) & (y_mm < surface_mm)) * table.blanket_water_mm / 20
     return (density * WATER_MU_PER_CM).astype(np.float32)
+
+
+def _outline(body: Mask) -> Mask:
+    return body.mean(axis=0) > 0.05
+
+
+def _slice_grid(outline: Mask, pixel_mm: float) -> Grid:
+    """Return the grid of one slice on which x is 0 at the outline's middle, and y at its back."""
+    rows, columns = outline.nonzero()
+    origin_mm = (-columns.mean() * pixel_mm, -(float(np.percentile(rows, 99.5)) + 0.5) * pixel_mm, 0.0)
+    return Grid((1, *outline.shape), (10.0, pixel_mm, pixel_mm), origin_mm)

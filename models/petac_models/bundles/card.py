@@ -14,6 +14,20 @@ from petac_models.patching.tiling import Tiling
 FORMAT_VERSION = 1
 CHANNEL_FOR_CORRECTION = {"direct": "pet", "ratio": "log_ratio", "physics": "sct"}
 DECIDES_THE_RESULT = {"weights_sha256", "input_scale", "normalisation", "channels", "correction", "tiling"}
+CHECK_NAMES = (
+    "body_contrast",
+    "slice_disorder",
+    "body_area_cm2",
+    "corrected_already",
+    "lung_litres",
+    "silent_tissue",
+    "tissue_density",
+    "mass_to_weight",
+    "trunk_to_weight",
+    "gain_agreement",
+    "expected_error_hu",
+    "expected_uptake_error",
+)
 
 
 class Figure(CardPart):
@@ -66,15 +80,9 @@ class Card(CardPart):
 
     @model_validator(mode="after")
     def _checks_exist(self) -> Self:
-        """A check under a misspelt name would never run."""
-        if self.checks:
-            # Imported here, since the checks are about a model's result, and a model needs its card.
-            from petac_models.checks.result import RESULT_RULES
-            from petac_models.checks.scan import SCAN_RULES
-
-            known = [rule.name for rule in (*SCAN_RULES, *RESULT_RULES)]
-            if unknown := sorted(set(self.checks) - set(known)):
-                raise ValueError(f"there is no check {unknown[0]}; the checks are {', '.join(known)}")
+        """Refuse a check under a misspelt name, which would never run."""
+        if unknown := sorted(set(self.checks) - set(CHECK_NAMES)):
+            raise ValueError(f"there is no check {unknown[0]}; the checks are {', '.join(CHECK_NAMES)}")
         return self
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from petac_imaging.refusal import Refusal
 
@@ -20,8 +20,8 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Rule(Generic[Subject]):
-    """`measure` gives None where the rule does not apply to a scan."""
+class Definition(Generic[Subject]):
+    """How a check is measured, and what its failure means. `measure` gives None where it does not apply."""
 
     name: str
     measure: Callable[[Subject], float | None]
@@ -30,16 +30,24 @@ class Rule(Generic[Subject]):
     remedy: str
 
 
-def apply_rules(rules: Iterable[Rule[Subject]], subject: Subject, limits: Limits, enforce: bool) -> list[Check]:
-    """The rules that have limits, in order. With `enforce`, the first failure is a refusal."""
+def run_checks(definitions: Iterable[Definition[Subject]], subject: Subject, limits: Limits) -> list[Check]:
+    """Measure each check that has limits and applies to the subject."""
     checks = []
-    for rule in rules:
-        if rule.name not in limits or (value := rule.measure(subject)) is None:
-            continue
-        low, high = limits[rule.name]
-        passed = bool((low is None or value >= low) and (high is None or value <= high))
-        if enforce and not passed:
-            limit = f"at least {low:g}" if low is not None and not value >= low else f"at most {high:g}"
-            raise Refusal(rule.code, f"{rule.cause} ({rule.name} is {value:.3g}, and must be {limit}). {rule.remedy}")
-        checks.append(Check(rule.name, float(value), low, high, passed))
+    for definition in definitions:
+        if definition.name in limits and (value := definition.measure(subject)) is not None:
+            low, high = limits[definition.name]
+            passed = bool((low is None or value >= low) and (high is None or value <= high))
+            checks.append(Check(definition.name, float(value), low, high, passed))
     return checks
+
+
+def first_failure(definitions: Iterable[Definition[Any]], checks: Iterable[Check]) -> Refusal | None:
+    """Return the refusal for the first check that failed, or None if all passed."""
+    if (check := next((check for check in checks if not check.passed), None)) is None:
+        return None
+    failed = next(definition for definition in definitions if definition.name == check.name)
+    too_low = check.low is not None and not check.value >= check.low
+    limit = f"at least {check.low:g}" if too_low else f"at most {check.high:g}"
+    return Refusal(
+        failed.code, f"{failed.cause} ({check.name} is {check.value:.3g}, and must be {limit}). {failed.remedy}"
+    )

@@ -19,7 +19,7 @@ from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample
 from petac_imaging.volume import Array, Grid, Mask, Volume
-from petac_models.checks.check import Rule
+from petac_models.checks.check import Definition
 from petac_models.model import Prediction
 
 VOXEL_MM = 10.0
@@ -29,7 +29,7 @@ SILENT_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Result:
+class CoarseResult:
     prediction: Prediction
     corrected: Callable[[], Volume]  # called only if a check needs it
     facts: ScanFacts
@@ -61,39 +61,39 @@ class Result:
         return resample(volume, self.grid).array[self.body]
 
 
-def body_area_cm2(result: Result) -> float:
+def body_area_cm2(result: CoarseResult) -> float:
     return float(result.body.sum(axis=(1, 2)).max() * VOXEL_MM**2 / 100)
 
 
-def corrected_already(result: Result) -> float:
+def corrected_already(result: CoarseResult) -> float:
     """The share of the body in which the network, trained on both kinds, takes its input for a corrected PET."""
     return float((result.in_body(result.prediction.extras["corrected_logit"]) > 0).mean())
 
 
-def lung_litres(result: Result) -> float | None:
+def lung_litres(result: CoarseResult) -> float | None:
     if not result.whole_trunk:
         return None
     lung = ndimage.binary_opening(result.body & (result.density < 0.55))
     return float(lung.sum() * result.grid.voxel_ml / 1000)
 
 
-def tissue_density(result: Result) -> float:
+def tissue_density(result: CoarseResult) -> float:
     """The median, away from skin and lung. Between fat and muscle, no adult's is far from water's."""
     deep = ndimage.binary_erosion(result.density > 0.6, in_plane(result.grid))
     return float(np.median(result.density[deep])) if deep.any() else 0.0
 
 
-def mass_to_weight(result: Result) -> float | None:
+def mass_to_weight(result: CoarseResult) -> float | None:
     """The mass in view over the patient's weight. Less than a whole trunk can be any small share."""
     weight_kg = result.facts.weight_kg
     return float(result.density.sum() * result.grid.voxel_ml / 1000 / weight_kg) if weight_kg else None
 
 
-def trunk_to_weight(result: Result) -> float | None:
+def trunk_to_weight(result: CoarseResult) -> float | None:
     return mass_to_weight(result) if result.whole_trunk else None
 
 
-def silent_tissue(result: Result) -> float:
+def silent_tissue(result: CoarseResult) -> float:
     """The largest share of soft tissue, in any 10 cm of the scan, that holds next to no activity."""
     tissue = (result.density > 0.85) & (result.density < 1.15)
     if not tissue.any():
@@ -105,7 +105,7 @@ def silent_tissue(result: Result) -> float:
     return float((silent_count / np.maximum(count, 100)).max())
 
 
-def gain_agreement(result: Result) -> float:
+def gain_agreement(result: CoarseResult) -> float:
     """The network's gain over the gain that its attenuation map implies: two estimates of one quantity."""
     assert result.prediction.log_ratio, "a card with this check has a log ratio channel"
     mu = result.density * WATER_MU_PER_CM + table_attenuation(result.body, VOXEL_MM, Table(), result.facts.prone)
@@ -116,11 +116,11 @@ def gain_agreement(result: Result) -> float:
     return float(np.average(gain * survival[result.body], weights=np.sqrt(weights)))
 
 
-def expected_error_hu(result: Result) -> float:
+def expected_error_hu(result: CoarseResult) -> float:
     return float(1000 * result.in_body(result.prediction.extras["attenuation_error"]).mean())
 
 
-def expected_uptake_error(result: Result) -> float:
+def expected_uptake_error(result: CoarseResult) -> float:
     return float(result.in_body(result.prediction.extras["uptake_error"]).mean())
 
 
@@ -128,23 +128,35 @@ _IMPLAUSIBLE = "implausible_result"
 _USE_CT = "This model cannot be trusted on this scan: correct it with a CT or an MR."
 _WEIGHT = "Check PatientWeight (0010,1030); if it is right, correct this scan with a CT or an MR."
 
-RESULT_RULES = (
-    Rule("body_area_cm2", body_area_cm2, "no_body", "No adult's body is in view", "Send the patient's NAC series."),
-    Rule(
+RESULT_CHECKS = (
+    Definition(
+        "body_area_cm2", body_area_cm2, "no_body", "No adult's body is in view", "Send the patient's NAC series."
+    ),
+    Definition(
         "corrected_already",
         corrected_already,
         "already_corrected",
         "The header says NAC, but the image looks attenuation-corrected already",
         "Send the series that was reconstructed without attenuation correction.",
     ),
-    Rule("lung_litres", lung_litres, _IMPLAUSIBLE, "The synthetic CT's lungs have no plausible volume", _USE_CT),
-    Rule(
+    Definition("lung_litres", lung_litres, _IMPLAUSIBLE, "The synthetic CT's lungs have no plausible volume", _USE_CT),
+    Definition(
         "silent_tissue", silent_tissue, _IMPLAUSIBLE, "The synthetic CT has tissue where there is no activity", _USE_CT
     ),
-    Rule("tissue_density", tissue_density, _IMPLAUSIBLE, "The synthetic CT is not as dense as a body", _USE_CT),
-    Rule("mass_to_weight", mass_to_weight, _IMPLAUSIBLE, "The synthetic CT weighs more than the patient", _WEIGHT),
-    Rule("trunk_to_weight", trunk_to_weight, _IMPLAUSIBLE, "The synthetic CT is too light for the patient", _WEIGHT),
-    Rule("gain_agreement", gain_agreement, _IMPLAUSIBLE, "The synthetic CT and the corrected PET disagree", _USE_CT),
-    Rule("expected_error_hu", expected_error_hu, _IMPLAUSIBLE, "The network is unsure of the synthetic CT", _USE_CT),
-    Rule("expected_uptake_error", expected_uptake_error, _IMPLAUSIBLE, "The network is unsure of the uptake", _USE_CT),
+    Definition("tissue_density", tissue_density, _IMPLAUSIBLE, "The synthetic CT is not as dense as a body", _USE_CT),
+    Definition(
+        "mass_to_weight", mass_to_weight, _IMPLAUSIBLE, "The synthetic CT weighs more than the patient", _WEIGHT
+    ),
+    Definition(
+        "trunk_to_weight", trunk_to_weight, _IMPLAUSIBLE, "The synthetic CT is too light for the patient", _WEIGHT
+    ),
+    Definition(
+        "gain_agreement", gain_agreement, _IMPLAUSIBLE, "The synthetic CT and the corrected PET disagree", _USE_CT
+    ),
+    Definition(
+        "expected_error_hu", expected_error_hu, _IMPLAUSIBLE, "The network is unsure of the synthetic CT", _USE_CT
+    ),
+    Definition(
+        "expected_uptake_error", expected_uptake_error, _IMPLAUSIBLE, "The network is unsure of the uptake", _USE_CT
+    ),
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from petac_imaging.resample import resample, smooth
 from petac_imaging.volume import Array, Volume
-from petac_models.checks.check import Rule
+from petac_models.checks.check import Definition
 
 PIXEL_MM = 12.0
 FAR_MM = 60.0
@@ -15,7 +15,7 @@ ALL_ALIKE = 0.002  # slices that differ less than this, as a cylinder's do, have
 
 
 @dataclass(frozen=True)
-class Scan:
+class CoarseScan:
     nac: Volume
 
     @cached_property
@@ -34,7 +34,7 @@ class Scan:
         return slices[keep] / lengths[keep, None]
 
 
-def body_contrast(scan: Scan) -> float:
+def body_contrast(scan: CoarseScan) -> float:
     """How far the brightest part of the scan's footprint stands above its usual value, from 0 (not at all) to 1.
 
     Empty pixels do not count, so noise that fills a round field of view does not look like a body.
@@ -47,7 +47,7 @@ def body_contrast(scan: Scan) -> float:
     return float(1 - dark / bright)
 
 
-def slice_disorder(scan: Scan) -> float | None:
+def slice_disorder(scan: CoarseScan) -> float | None:
     """The difference between neighbouring slices over that between distant ones: about 1 if they are shuffled."""
     shapes = scan.shapes
     far = min(round(FAR_MM / scan.coarse.grid.spacing_mm[0]), len(shapes) // 2)
@@ -57,9 +57,9 @@ def slice_disorder(scan: Scan) -> float | None:
     return float(near / distant) if distant > ALL_ALIKE else None
 
 
-SCAN_RULES = (
-    Rule("body_contrast", body_contrast, "no_body", "The image shows no body", "Send the patient's NAC series."),
-    Rule(
+SCAN_CHECKS = (
+    Definition("body_contrast", body_contrast, "no_body", "The image shows no body", "Send the patient's NAC series."),
+    Definition(
         "slice_disorder",
         slice_disorder,
         "slices_out_of_order",
