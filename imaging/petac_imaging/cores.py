@@ -1,10 +1,14 @@
-"""Spreading work over the processor's cores. numpy, scipy and the runtimes compute without Python's lock."""
+"""Spreading work over the processor's cores. numpy, scipy and the runtimes compute without Python's lock.
+
+`in_order` uses threads only within `all_cores`, or when it is given their number. Training and simulation ask for
+none, since they run a process on each core.
+"""
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from threading import Lock
 from typing import TypeVar
@@ -19,10 +23,14 @@ _limiting = Lock()
 
 
 def in_order(
-    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int = CORES
+    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Outcome, None, None]:
-    """Like `map`, with threads that stay a few items ahead. However it ends, they have ended too."""
-    if threads == 1:
+    """Yield `work(item)` for each item, like `map`, from threads that stay a few items ahead.
+
+    When the generator ends, fails or is closed, its threads have ended too.
+    """
+    threads = threads or _threads.get()
+    if threads == 1 or (isinstance(items, Sized) and len(items) == 1):
         yield from map(work, items)
         return
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[Outcome]]()
@@ -39,7 +47,7 @@ def in_order(
 
 @contextmanager
 def meanwhile(work: Callable[..., Outcome], *arguments: object) -> Iterator[Future[Outcome]]:
-    """In another thread. The block's end waits for it, and raises what it raised."""
+    """Run `work` in another thread during the block. The block's end waits for it, and raises what it raised."""
     with ThreadPoolExecutor(1) as pool:
         yield (future := pool.submit(work, *arguments))
     future.result()
@@ -47,9 +55,9 @@ def meanwhile(work: Callable[..., Outcome], *arguments: object) -> Iterator[Futu
 
 @contextmanager
 def all_cores() -> Iterator[None]:
-    """Within this, `spread` uses threads, and numpy's BLAS does not: its threads and ours would wait for each other.
+    """Let `in_order` use every core during the block, in the calling thread only.
 
-    Training and simulation do without, since they run a process on each core.
+    numpy's BLAS gets one thread meanwhile, since its threads and ours would wait for each other.
     """
     from threadpoolctl import threadpool_limits  # the training loop must not need it
 
@@ -59,11 +67,3 @@ def all_cores() -> Iterator[None]:
             stack.enter_context(threadpool_limits(1, "blas"))
         stack.callback(_threads.reset, _threads.set(CORES))
         yield
-
-
-def spread(work: Callable[[Item], object], items: Sequence[Item], done: Callable[[Item], object] | None = None) -> None:
-    """`done` is called in this thread, in the order of the items."""
-    with closing(in_order(work, items, _threads.get() if len(items) > 1 else 1)) as running:
-        for item, _ in zip(items, running, strict=True):
-            if done:
-                done(item)

@@ -6,25 +6,28 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.slabs import Deferred
-from petac_imaging.volume import AIR_HU, Array, Box, Grid, Mask, Unit, Volume
+from petac_imaging.volume import AIR_HU, Array, Box, Deferred, Grid, Mask, Unit, Volume
 
 FWHM_PER_SIGMA = 2.3548
-BAND = 32  # new voxels at a time: most weights are zero, and each band leaves out most of those
+BAND = 32  # new voxels in one matrix product; a narrow band skips most of the weights that are zero
 
 
 def resample(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
-    """Interpolate linearly, after blurring finer voxels to the size of the new ones. Labels take the nearest voxel.
+    """Return the volume's values on another grid.
+
+    Between parallel grids, activity is conserved and a uniform image stays uniform (see `conserving_weights`), and
+    grids that differ only by flips and swaps of axes give exactly the same values. `cubic` keeps edges sharper, but
+    may overshoot them by a few percent and does not conserve. Between oblique grids, the volume is blurred to the new
+    voxel size and interpolated linearly, which conserves only what is a few voxels wide. Labels take the nearest voxel.
 
     A voxel whose centre lies more than half a new voxel outside the volume gets `fill`: by default air for HU,
-    otherwise 0. Grids that differ only by flips and swaps of axes give exactly the same values. Between parallel grids,
-    `cubic` keeps edges sharper, and may overshoot them by a few percent.
+    otherwise 0. Up to there, the outermost values continue.
     """
-    return Volume(resampled(volume, grid, fill, cubic=cubic).array, grid, volume.unit)
+    return Volume(resample_deferred(volume, grid, fill, cubic=cubic).array, grid, volume.unit)
 
 
-def resampled(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
-    """What `resample` gives, deferred. Each part takes of the source only what it needs."""
+def resample_deferred(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: bool = False) -> Volume:
+    """Return what `resample` does, but deferred. Each part takes of the source only what it needs."""
     if fill is None:
         fill = AIR_HU if volume.unit is Unit.HU else 0.0
     source = volume.grid
@@ -59,8 +62,11 @@ def resampled(volume: Volume, grid: Grid, fill: float | None = None, *, cubic: b
 
 
 def scaled(image: Volume, factor: Volume, offset: Volume | None = None) -> Volume:
-    """The image times a factor plus an offset from other grids, deferred. Negatives count as 0, before and after."""
-    factors, offsets = resampled(factor, image.grid), offset and resampled(offset, image.grid)
+    """Multiply an image by a factor and add an offset, both from other grids, deferred.
+
+    Negative values count as 0, before and after.
+    """
+    factors, offsets = resample_deferred(factor, image.grid), offset and resample_deferred(offset, image.grid)
 
     def part(box: Box) -> Array:
         values = np.maximum(image.part(box), 0)
@@ -73,13 +79,50 @@ def scaled(image: Volume, factor: Volume, offset: Volume | None = None) -> Volum
 
 
 def smooth(array: Array, fwhm_mm: float | tuple[float, ...], spacing_mm: tuple[float, ...]) -> Array:
-    """Gaussian blur, with the edge values continued outside."""
+    """Blur with a Gaussian, continuing the edge values outside."""
     sigma = np.divide(fwhm_mm, spacing_mm) / FWHM_PER_SIGMA
     return ndimage.gaussian_filter(array, sigma, mode="nearest", truncate=3.0)
 
 
+def linear_weights(positions: np.ndarray, count: int) -> Array:
+    """Return the matrix that interpolates `count` voxels linearly at fractional indices, clamped at both ends."""
+    return _window_shares(positions, 1.0, count).astype(np.float32)
+
+
+def conserving_weights(positions: np.ndarray, step: float, count: int) -> Array:
+    """Return the matrix that takes `count` voxels to new ones at fractional indices `step` apart, keeping their total.
+
+    A new voxel is the mean of the old ones within a window. Windows that are a whole number of new voxels wide cover
+    every old voxel equally often, which conserves activity. A coarser voxel is its own window. A finer one blends the
+    two widths that are nearest to one old voxel, which is linear interpolation where `1 / step` is whole, and
+    close to it otherwise.
+    """
+    whole, fraction = divmod(1 / step, 1)
+    windows = [(whole * step, 1 - fraction), ((whole + 1) * step, fraction)]
+    weights = [share * width * _window_shares(positions, width, count) for width, share in windows if width]
+    return np.sum(weights, axis=0).astype(np.float32)
+
+
+def _window_shares(positions: np.ndarray, width: float, count: int) -> np.ndarray:
+    """Return the share that each voxel has of a window around each position. The end voxels continue outwards."""
+    borders = np.concatenate([[-np.inf], np.arange(count - 1) + 0.5, [np.inf]])
+    return np.diff(((borders - positions[:, None]) / width).clip(-0.5, 0.5), axis=1)
+
+
+def _cubic_weights(positions: np.ndarray, step: float, count: int) -> Array:
+    """Return the matrix of Keys' cubic convolution, after a blur to the new voxel size where that is larger."""
+    taps = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
+    away = np.abs(positions[:, None] - taps)
+    shares = np.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, -0.5 * (away - 1) * (away - 2) ** 2)
+    weights = np.zeros((len(positions), count), np.float32)
+    np.add.at(weights, (np.arange(len(positions))[:, None], taps.clip(0, count - 1)), shares)
+    if step > 1.001:
+        return ndimage.gaussian_filter1d(weights, float(_antialias_sigma(step)), axis=1, mode="reflect")
+    return weights
+
+
 def _antialias_sigma(step: np.ndarray | float) -> np.ndarray:
-    """The Gaussian that widens a voxel of size 1 to a full width at half maximum of `step`."""
+    """Return the Gaussian that widens a voxel of size 1 to a full width at half maximum of `step`."""
     return np.sqrt(np.maximum(np.square(step) - 1, 0)) / FWHM_PER_SIGMA
 
 
@@ -96,22 +139,15 @@ class _Axis:
         positions, step = start + step * np.arange(new_count), abs(step)
         margin = max(step, 1) / 2 + 1e-3
         outside = (positions < -margin) | (positions > count - 1 + margin)
-        positions = positions.clip(0, count - 1)
-        rounded = np.rint(positions).astype(int)
-        if nearest or (step < 1.001 and np.abs(positions - rounded).max() < 1e-3):
+        clamped = positions.clip(0, count - 1)
+        rounded = np.rint(clamped).astype(int)
+        if nearest or (abs(step - 1) < 1e-3 and np.abs(clamped - rounded).max() < 1e-3):
             return cls(rounded, outside)
-        taps = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
-        away = np.abs(positions[:, None] - taps)
-        keys = np.where(away < 1, (1.5 * away - 2.5) * away**2 + 1, -0.5 * (away - 1) * (away - 2) ** 2)
-        weights = np.zeros((new_count, count), np.float32)
-        shares = keys if cubic else np.maximum(1 - away, 0)
-        np.add.at(weights, (np.arange(new_count)[:, None], taps.clip(0, count - 1)), shares)
-        if step > 1.001:
-            weights = ndimage.gaussian_filter1d(weights, float(_antialias_sigma(step)), axis=1, mode="reflect")
+        weights = _cubic_weights(clamped, step, count) if cubic else conserving_weights(positions, step, count)
         return cls(weights, outside)
 
     def part(self, where: slice) -> tuple[slice, "_Axis"]:
-        """The old voxels that some of the new ones need, and the axis between those."""
+        """Return the old voxels that the new ones in `where` need, and an axis that maps only those."""
         if (key := (where.start, where.stop)) not in self._parts:
             mix = self.mix[where]
             used = mix if mix.ndim == 1 else np.flatnonzero(mix.any(axis=0))

@@ -13,9 +13,8 @@ from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resampled, scaled
-from petac_imaging.slabs import mapped
-from petac_imaging.volume import AIR_HU, Unit, Volume
+from petac_imaging.resample import resample_deferred, scaled
+from petac_imaging.volume import AIR_HU, Unit, Volume, mapped
 from petac_models.bundles.card import Card
 from petac_models.bundles.objections import objections
 from petac_models.checks.check import Check, first_failure, run_checks
@@ -111,13 +110,13 @@ def _stop_if_failed(correction: Correction) -> None:
 
 def _synthetic_ct(sct: Volume, nac: Volume) -> Volume:
     """Linear interpolation would blur skin and lungs more than a real CT on this grid does."""
-    return mapped(resampled(sct, nac.grid, cubic=True), lambda hu: np.maximum(hu, AIR_HU))
+    return mapped(resample_deferred(sct, nac.grid, cubic=True), lambda hu: np.maximum(hu, AIR_HU))
 
 
 def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:
     """On the grid of `nac`. But for the direct route, its fine detail is that image's own."""
     if route == "direct" and prediction.pet:
-        return resampled(prediction.pet, nac.grid)
+        return resample_deferred(prediction.pet, nac.grid)
     if route == "ratio" and prediction.log_ratio:
         return scaled(nac, mapped(prediction.log_ratio, np.exp), prediction.offset)
     assert prediction.sct, "a card's channels always suit its route"

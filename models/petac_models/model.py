@@ -143,7 +143,7 @@ def _on_model_grid(card: Card, nac: Volume) -> Volume:
             f"A scan of {size} mm is more than {MAX_VOXELS:,} voxels for model {card.name}. Check its voxel size.",
         )
     if not np.isfinite([nac.array.min(), nac.array.max()]).all():
-        raise Refusal("not_finite", "The image holds values that are not finite. Export it from the scanner again.")
+        raise Refusal("non_finite", "The image holds values that are not finite. Export it from the scanner again.")
     return resample(nac, grid)
 
 

@@ -1,11 +1,12 @@
 import threading
+from contextlib import closing
 from itertools import count
 
 import numpy  # noqa: F401 (which loads its BLAS)
 import pytest
 from threadpoolctl import threadpool_info
 
-from petac_imaging.cores import all_cores, in_order, meanwhile, spread
+from petac_imaging.cores import all_cores, in_order, meanwhile
 
 
 def blas_threads():
@@ -29,13 +30,23 @@ def test_threads_stay_only_a_few_items_ahead():
     assert next(items) < 10
 
 
-@pytest.mark.parametrize("failing", ["work", "done"])
-def test_a_failure_is_raised_after_every_thread_has_ended(monkeypatch, failing):
-    monkeypatch.setattr("petac_imaging.cores.CORES", 3)
-    before, calls = set(threading.enumerate()), {"work": abs, "done": abs} | {failing: lambda item: 1 / (item - 5)}
-    with pytest.raises(ZeroDivisionError), all_cores():
-        spread(calls["work"], range(100), calls["done"])
+@pytest.mark.parametrize("failing", ["work", "caller"])
+def test_a_failure_is_raised_after_every_thread_has_ended(failing):
+    before, calls = set(threading.enumerate()), {"work": abs, "caller": abs} | {failing: lambda item: 1 / (item - 5)}
+    with pytest.raises(ZeroDivisionError), closing(in_order(calls["work"], range(100), threads=3)) as outcomes:
+        list(map(calls["caller"], outcomes))
     assert set(threading.enumerate()) <= before
+
+
+def test_threads_are_taken_only_when_asked_for(monkeypatch):
+    def threads_used(_=None):
+        return set(in_order(lambda _: threading.get_ident(), range(5)))
+
+    monkeypatch.setattr("petac_imaging.cores.CORES", 3)
+    assert threads_used() == {threading.get_ident()}
+    with all_cores():
+        assert threading.get_ident() not in threads_used()
+        assert all(in_order(lambda _: threads_used() == {threading.get_ident()}, range(3)))
 
 
 def test_a_failure_of_side_work_is_not_lost():

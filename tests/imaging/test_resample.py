@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from petac_imaging.resample import resample, resampled, scaled
+from petac_imaging.resample import conserving_weights, linear_weights, resample, resample_deferred, scaled
 from petac_imaging.volume import AXIAL_LPS, Grid, Unit, Volume
 
 shapes = st.tuples(*[st.integers(1, 9)] * 3)
@@ -43,18 +43,37 @@ def test_standing_upright_moves_no_voxel_in_the_patient(shape, spacing, origin, 
 def test_interpolation_matches_simpleitk(degrees):
     volume = noise(Grid((20, 22, 24), (3, 4, 4), (-10, 5, 100)))
     axes = Rotation.from_euler("xz", [degrees, degrees], degrees=True).apply(np.array(AXIAL_LPS))
-    grid = Grid((9, 10, 11), (2, 2.5, 1.7), (20, 35, 115), tuple(map(tuple, axes)))
+    grid = Grid((9, 10, 11), (1.5, 2, 1), (20, 35, 115), tuple(map(tuple, axes)))
     expected = sitk.Resample(in_simpleitk(volume), in_simpleitk(noise(grid)))
     assert np.allclose(resample(volume, grid).array, sitk.GetArrayFromImage(expected), atol=1e-4)
 
 
-@pytest.mark.parametrize("at", range(20, 25))
-def test_a_point_source_keeps_its_activity_on_a_coarser_grid(at):
-    array = np.zeros((45, 45, 45), np.float32)
-    array[at, at, at] = 1
-    fine = Volume(array, Grid(array.shape, (1, 1, 1)), Unit.BQ_PER_ML)
-    coarse = resample(fine, fine.grid.with_spacing((5, 5, 5)))
-    assert coarse.array.sum() * 125 == pytest.approx(1, rel=0.3)  # without the blur it is 0 or 125
+@given(spacings, spacings, st.tuples(*[st.floats(-3, 3)] * 3))
+def test_a_point_source_keeps_its_activity(old_mm, new_mm, shift_mm):
+    array = np.pad(np.ones((1, 1, 1), np.float32), [(int(8 / mm) + 1,) * 2 for mm in old_mm])
+    grid = Grid((1, 1, 1), old_mm).centred(array.shape, old_mm)
+    point = Volume(array, grid, Unit.BQ_PER_ML)
+    around = Grid((1, 1, 1), (36, 36, 36), shift_mm).with_spacing(new_mm)
+    assert resample(point, around).array.sum() * around.voxel_ml == pytest.approx(grid.voxel_ml, rel=4e-3)
+
+
+@pytest.mark.parametrize("step", [0.1, 0.29, 0.5, 2 / 3, 0.72, 0.914, 1, 1.07, 1.5, 1.83, 5])
+def test_the_weights_conserve_exactly_and_blur_little(step):
+    positions = np.arange(0.123, 99, step)
+    weights = conserving_weights(positions, step, 100)
+    assert weights.min() >= 0
+    assert weights.sum(axis=1) == pytest.approx(1, abs=1e-6)
+    assert weights.sum(axis=0)[10:-10] * step == pytest.approx(1, abs=1e-6)
+    inner = (positions > 10) & (positions < 90)
+    away = np.arange(100) - positions[inner, None]
+    assert np.abs((weights[inner] * away).sum(axis=1)).max() < 0.09  # of an old voxel
+    two_voxels = (1 + max(step, 1) ** 2) / 12  # the variance of linear interpolation, or of an old and a new voxel
+    assert (weights[inner] * away**2).sum(axis=1).mean() < 1.2 * two_voxels
+
+
+def test_linear_weights_interpolate_with_clamped_ends():
+    values, positions = np.array([3, -1, 4, 1.5]), np.arange(-4, 12) / 2 - 0.25
+    assert linear_weights(positions, 4) @ values == pytest.approx(np.interp(positions, range(4), values))
 
 
 def test_outside_a_ct_is_air_and_labels_stay_whole():
@@ -70,7 +89,7 @@ def test_slabs_leave_no_seams(monkeypatch, step_mm):
     volume = noise(Grid((90, 9, 8), (2, 3, 3)))
     grid = volume.grid.centred((round(200 / step_mm), 12, 7), (step_mm, 2, 4))
     in_slabs = resample(volume, grid).array
-    monkeypatch.setattr("petac_imaging.slabs.SLAB_SLICES", (999, 999))
+    monkeypatch.setattr("petac_imaging.volume.SLAB_SLICES", (999, 999))
     assert np.allclose(resample(volume, grid).array, in_slabs, atol=1e-6)
 
 
@@ -92,7 +111,7 @@ def test_any_part_of_a_deferred_volume_is_that_part_of_the_whole(spacing_mm, ord
     )
     ends = [sorted(data.draw(st.sets(st.integers(0, count), min_size=2, max_size=2))) for count in grid.shape]
     box, before = tuple(slice(*pair) for pair in ends), volume.array.copy()
-    assert np.allclose(resampled(volume, grid).part(box), resample(volume, grid).array[box], atol=1e-6)
+    assert np.allclose(resample_deferred(volume, grid).part(box), resample(volume, grid).array[box], atol=1e-6)
     assert np.array_equal(volume.array, before)
 
 

@@ -99,7 +99,7 @@ def test_the_offset_comes_in_the_scans_own_unit(tmp_path):
     ("scan", "code"),
     [
         (phantom(value=0), "empty_image"),
-        (phantom(value=np.nan), "not_finite"),
+        (phantom(value=np.nan), "non_finite"),
         (Volume(np.ones((9, 9, 9), np.float32), Grid((9, 9, 9), (3000, 3000, 3000)), Unit.SUV_BW), "scan_too_large"),
     ],
 )

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from petac_imaging.cores import spread
+from petac_imaging.cores import in_order
 from petac_imaging.dicom.files.codec import Codec
 from petac_imaging.dicom.files.frames import Frame
 from petac_imaging.dicom.files.header import PARSE_ERRORS, named
@@ -39,20 +39,19 @@ def read_values(
         wanted.setdefault(id(one.instance), {})[one.index] = place
     files, codecs, done = list(wanted.values()), threading.local(), 0
 
-    def read(some: Sequence[dict[int, int]]) -> None:
+    def read(some: Sequence[dict[int, int]]) -> int:
         if not hasattr(codecs, "own"):
             codecs.own = stack.enter_context(Codec())
         for places in some:
             for index, stored in _frames(slices[next(iter(places.values()))].instance, codecs.own):
                 if index in places:
                     take(places[index], stored)
+        return sum(map(len, some))
 
-    def count(some: Sequence[dict[int, int]]) -> None:
-        nonlocal done
-        progress("reading", done := done + sum(map(len, some)), len(slices))
-
-    with ExitStack() as stack:
-        spread(read, [files[first : first + FILES_AT_ONCE] for first in range(0, len(files), FILES_AT_ONCE)], count)
+    groups = [files[first : first + FILES_AT_ONCE] for first in range(0, len(files), FILES_AT_ONCE)]
+    with ExitStack() as stack, closing(in_order(read, groups)) as counts:
+        for count in counts:
+            progress("reading", done := done + count, len(slices))
 
 
 def _frames(instance: Instance, codec: Codec) -> Iterator[tuple[int, np.ndarray]]:

@@ -6,8 +6,7 @@ from petac_imaging.body import body_mask, without_table
 from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.projector import Projector, projector
 from petac_imaging.resample import resample
-from petac_imaging.slabs import mapped
-from petac_imaging.volume import Array, Grid, Unit, Volume
+from petac_imaging.volume import Array, Grid, Unit, Volume, mapped
 
 
 def projection_grid(grid: Grid, voxel_mm: float) -> Grid:

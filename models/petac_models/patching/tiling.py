@@ -6,8 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.cores import in_order
-from petac_imaging.slabs import slabs
-from petac_imaging.volume import Array, Box, Grid, Mask, Volume, triple
+from petac_imaging.volume import Array, Box, Grid, Mask, Volume, slabs, triple
 from petac_models.patching.normalisation import robust_level
 
 Shape = tuple[int, int, int]

@@ -129,7 +129,7 @@ def test_the_attenuation_map(nac, model, tmp_path):
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_an_interruption_while_writing_leaves_nothing(nac, model, tmp_path, exists, monkeypatch):
-    monkeypatch.setattr("petac_imaging.slabs.SLAB_SLICES", (3, 3))
+    monkeypatch.setattr("petac_imaging.volume.SLAB_SLICES", (3, 3))
 
     def cancel(stage, done, total):
         if stage == "writing PT" and done == 3:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -85,7 +85,7 @@ def place(ct: Volume, patient: str) -> Piece:
         ct.grid.shape, (VOXEL_MM * stretch, VOXEL_MM, VOXEL_MM), (-column * VOXEL_MM, -row * VOXEL_MM, low_mm)
     )
     grid = canvas_grid(low_mm + VOXEL_MM, low_mm + placed.extent_mm[0] - 2 * VOXEL_MM)
-    ct = resample(replace(ct, grid=placed), grid)
+    ct = resample(Volume(ct.array, placed, ct.unit), grid)
     core = ndimage.binary_erosion(filled(ct.array > TISSUE_ABOVE_HU, in_plane(grid)), in_plane(grid))
     inside = np.where(core, 1, np.clip((ct.array - AIR_HU) / 920, 0, 1)).astype(np.float32)
     lean = filled(ndimage.binary_closing(core & (ct.array > -20), in_plane(grid), iterations=2), in_plane(grid))

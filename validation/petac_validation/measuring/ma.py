@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.cores import in_order
+from petac_imaging.cores import CORES, in_order
 from petac_imaging.volume import Array, Volume
 from petac_validation.records import Lesion, Moments, Origin
 from petac_validation.reference import Reference
@@ -32,7 +32,7 @@ def ssim(ours: Array, truth: Array, gains: Sequence[float]) -> list[float | None
         return [None] * len(gains)
     peak, margin = truth.max(), SSIM_WINDOW - 1
     parts = [slice(first, first + SSIM_SLICES + margin) for first in range(0, len(truth) - margin, SSIM_SLICES)]
-    sums = in_order(lambda where: _ssim_sums(ours[where] / peak, truth[where] / peak, gains), parts)
+    sums = in_order(lambda where: _ssim_sums(ours[where] / peak, truth[where] / peak, gains), parts, CORES)
     return (np.sum(list(sums), axis=0) / np.prod(np.subtract(truth.shape, margin))).tolist()
 
 

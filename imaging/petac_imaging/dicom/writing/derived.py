@@ -29,7 +29,7 @@ from petac_imaging.dicom.writing.pet import (
 )
 from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
 from petac_imaging.progress import Progress, no_progress
-from petac_imaging.resample import resampled
+from petac_imaging.resample import resample_deferred
 from petac_imaging.volume import Array, Grid, Unit, Volume
 
 _UNCALIBRATED_UNITS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
@@ -79,7 +79,7 @@ def write_synthetic_ct(
     put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
     if (height_mm := source.header.number("TableHeight")) is not None:
         put(template, TableHeight=height_mm)
-    return _write(template, resampled(ct, grid), ct_pixels, list(_places(source, grid)), folder, progress)
+    return _write(template, resample_deferred(ct, grid), ct_pixels, list(_places(source, grid)), folder, progress)
 
 
 def write_corrected_pet(

@@ -3,6 +3,7 @@
 import struct
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +15,9 @@ from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian
 
-from petac_imaging.cores import spread
+from petac_imaging.cores import in_order
 from petac_imaging.progress import Progress, no_progress
-from petac_imaging.slabs import slabs
-from petac_imaging.volume import Array, Box, Volume
+from petac_imaging.volume import Array, Box, Volume, slabs
 
 Value = str | int | float | Sequence[float] | np.ndarray | dict[str, "Value"] | None
 Attributes = dict[str, Value]
@@ -56,13 +56,16 @@ def write_files(
     paths = [folder / file_name(index + 1) for index in range(volume.grid.shape[0])]
     series_uid, stage = str(template.SeriesInstanceUID), f"writing {template.Modality}"
 
-    def write(box: Box) -> None:
+    def write(box: Box) -> int:
         for index, values in enumerate(volume.part(box), box[0].start):
             uid = derived_uid(series_uid, index + 1)
             body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": index + 1})
             paths[index].write_bytes(b"".join([file_start(sop_class_uid, uid, ExplicitVRLittleEndian), *body]))
+        return box[0].stop
 
-    spread(write, slabs(volume.grid), lambda box: progress(stage, box[0].stop, len(paths)))
+    with closing(in_order(write, slabs(volume.grid))) as written:
+        for count in written:
+            progress(stage, count, len(paths))
     return paths
 
 

@@ -11,8 +11,7 @@ from petac_imaging.dicom.suv.decay import decayed, mean_time_s
 from petac_imaging.dicom.suv.injection import Injection
 from petac_imaging.dicom.writing.files import Attributes, decimal_text
 from petac_imaging.dicom.writing.template import code, date_and_time, item, put, time_text
-from petac_imaging.slabs import slabs
-from petac_imaging.volume import Array, Unit, Volume
+from petac_imaging.volume import Array, Unit, Volume, slabs
 
 _LARGEST = 2**15 - 1
 _DISTINCT_SLOPES = 1e-6  # dcm2niix takes slopes within 1.2e-7 of each other as equal, and applies the first to all
