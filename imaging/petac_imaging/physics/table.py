@@ -14,8 +14,6 @@ from petac_imaging.volume import Array, Grid, Mask, Unit, Volume
 
 MEASURED_PIXEL_MM = 2.5
 AIR_BELOW_DENSITY = 0.02  # relative to water: the noise of air stays under this, and foam does not
-    0.02  # relative to water: the noise and the streaks of a CT's air stay under this, and foam does not
-)
 # The cross-section of water that stops as much as the table. A cradle has 40 to 100 cm2, and a head rest about 15.
 PLAUSIBLE_TABLE_CM2 = (10.0, 300.0)
 
