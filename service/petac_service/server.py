@@ -26,6 +26,7 @@ from petac_jobs.settings.schema import Settings
 from petac_jobs.site import Site, open_site
 from petac_service.access.tokens import token_file
 from petac_service.app import create_app
+from petac_service.connections import Listener, connection_limit
 from petac_service.cstore.port import start_dicom_port
 
 NOT_PEM = "give PEM files, with the certificate's own key and no passphrase"
@@ -53,7 +54,8 @@ def serve(settings: Settings, say: Callable[[str], None]) -> None:
     say(f"Token for REST and DICOMweb: {'as set' if settings.token else f'in {token_file(site)}'}")
 
     config = uvicorn.Config(
-        app,
+        listener.watching(app),
+        loop="asyncio",  # uvloop would accept connections without asking the listener
         log_config=None,
         access_log=False,  # a URL may hold a patient's name or ID as a search term
         proxy_headers=False,
@@ -82,14 +84,14 @@ def _start_background(site: Site, announcer: Announcer) -> None:
         repeat(f"delivery to {name}", Courier(site, name), tick_s / 2)
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: Settings) -> Listener:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
         raise mistake(f"host, port: {error.strerror}; name an address of this machine and a free port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
-    return listener
+    return Listener(listener, connection_limit())
 
 
 def _open_dicom_port(site: Site) -> int:
