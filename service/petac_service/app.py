@@ -16,6 +16,7 @@ from petac_service.rest import jobs, records, results
 
 
 def create_app(site: Site) -> FastAPI:
+    """Build the application with every route, behind the guard."""
     # FastAPI's own /docs would load its scripts from a CDN.
     app = FastAPI(title="petac", version=version("petac"), docs_url=None, redoc_url=None)
     app.state.site, app.state.keyring, app.state.announcer = site, Keyring(site), Announcer(site)

@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for."""
+"""The dependencies that FastAPI gives to routes: the site, who is asking, and the job that a URL names."""
 
 from typing import Annotated
 
@@ -25,23 +25,49 @@ ActorDep = Annotated[Actor, Depends(_actor)]
 
 
 def read_job(site: SiteDep, job_id: str) -> Job:
+    """Return the job with this id, or refuse with `job_not_found`."""
     with site.db.read() as session:
         return find_job(session, job_id)
 
 
 def note_fetch(site: Site, actor: Actor, job: Job) -> None:
+    """Enter in the audit log that `actor` has fetched this job's images."""
     with site.db.write() as session:
         audit.record_once(session, actor, "fetched", job.id)
 
 
+def is_on_disk(site: Site, job: Job) -> bool:
+    """Return whether the files of a job's result exist. A job table that was restored without `jobs/` has none."""
+    return (site.folders.result(job.id) / "report.json").is_file()
+
+
+def _reported_job(site: SiteDep, actor: ActorDep, job_id: str) -> Job:
+    job = read_job(site, job_id)
+    stopped_by_a_check = job.status == Status.FAILED and "stopped" in job.report
+    return _fetched(site, actor, job, has_files=job.status == Status.SUCCEEDED or stopped_by_a_check)
+
+
 def _finished_job(site: SiteDep, actor: ActorDep, job_id: str) -> Job:
     job = read_job(site, job_id)
+    return _fetched(site, actor, job, has_files=job.status == Status.SUCCEEDED)
+
+
+def _fetched(site: Site, actor: Actor, job: Job, has_files: bool) -> Job:
     require_images(job)
-    if job.status != Status.SUCCEEDED:
+    if not has_files:
         raise Refusal("job_not_finished", f"This job is {job.status}, so it has no result.")
+    if not is_on_disk(site, job):
+        raise images_gone()
     note_fetch(site, actor, job)
     return job
 
 
+def images_gone() -> Refusal:
+    """Return the refusal for a result that the job table lists and the data folder no longer holds."""
+    return Refusal("job_erased", "The images of this result are no longer in the data folder. Send the series again.")
+
+
 FinishedJob = Annotated[Job, Depends(_finished_job)]
 """A job whose result may be read. Asking for it is entered in the audit log."""
+ReportedJob = Annotated[Job, Depends(_reported_job)]
+"""The same, or a job that a check has stopped, which has a report and a picture but no series."""

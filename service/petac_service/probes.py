@@ -1,4 +1,4 @@
-"""The two probes. They need no token, so they say no more than yes or no."""
+"""The two probes. They need no token, so they tell nothing of jobs or settings."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
@@ -16,12 +16,13 @@ router = APIRouter(tags=["monitoring"])
 
 @router.get("/healthz")
 async def alive() -> dict[str, str]:
+    """Answers as long as the gateway runs."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 def ready(request: Request, site: SiteDep) -> JSONResponse:
-    """Whether a scan sent now would be taken and computed."""
+    """Says whether a scan sent now would be taken and computed."""
     checks = {"database": True, "broker": True, "worker": False, "disk": not site.low_on_disk()}
     try:
         with site.db.read() as session:

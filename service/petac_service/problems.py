@@ -39,6 +39,7 @@ STATUS_BY_CODE = {
 
 
 def problem(refusal: Refusal, status: int | None = None, **more: object) -> JSONResponse:
+    """Render a refusal as a reply. `more` adds members to its body."""
     status = status or STATUS_BY_CODE.get(refusal.code, 422)
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
     return JSONResponse(
@@ -50,7 +51,7 @@ def problem(refusal: Refusal, status: int | None = None, **more: object) -> JSON
 
 
 def as_refusal(error: Exception) -> Refusal:
-    """What to tell the client. Whatever is not the client's doing is logged."""
+    """Return what to tell the client of an exception, and log it unless the client caused it."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, ClientDisconnect):
@@ -64,7 +65,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def add_problem_handlers(app: FastAPI) -> None:
-    """For the framework's own errors. All others rise to the guard, which calls `as_refusal`."""
+    """Render FastAPI's own errors as problem details. All others rise to the guard, which calls `as_refusal`."""
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -65,12 +65,13 @@ def serve(settings: Settings, say: Callable[[str], None]) -> None:
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
     )
-    gc.freeze()  # or each full collection walks all the libraries, while a sender waits
+    gc.freeze()  # otherwise each full collection walks all the libraries' objects while a sender waits
     with nullcontext() if settings.broker_url else supervised_worker(settings):
         uvicorn.Server(config).run([listener])
 
 
 def root_url(settings: Settings, port: int) -> str:
+    """Return the address at which a browser on this machine finds the gateway."""
     host = "localhost" if settings.host in ("0.0.0.0", "::") else settings.host
     return f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 

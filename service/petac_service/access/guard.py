@@ -1,4 +1,4 @@
-"""What every HTTP request passes through. A route is closed unless it is listed here."""
+"""The middleware that every HTTP request passes through. A route needs a token unless it is listed here."""
 
 import time
 from base64 import b64decode
@@ -25,6 +25,8 @@ SESSION_PATH = "/v1/session"
 
 @dataclass
 class Guard:
+    """Authenticates a request, turns its exceptions into problem details, and counts and logs it."""
+
     app: ASGIApp
     keyring: Keyring
 
@@ -33,7 +35,7 @@ class Guard:
             return await self.app(scope, receive, send)
         request, started, status = Request(scope), time.monotonic(), 0
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -45,14 +47,14 @@ class Guard:
             if not (request.method in ("GET", "HEAD") and _is_open(scope["path"])):
                 request.state.holder = await to_thread.run_sync(self._authenticate, request)
                 request.state.actor = Actor(request.state.holder.name, address)
-            await self.app(scope, receive, send_marked)
+            await self.app(scope, receive, send_with_headers)
         except Exception as error:
             if status:
                 raise  # the reply has begun: only a broken connection tells the client that it is not whole
             refusal = as_refusal(error)
             code = refusal.code
-            await problem(refusal)(scope, receive, send_marked)
-        # The route's pattern, never the URL, which may hold a patient's name or ID as a search term.
+            await problem(refusal)(scope, receive, send_with_headers)
+        # Only the route's pattern is recorded, never the URL, which may hold a patient's name or ID as a search term.
         route = getattr(scope.get("route"), "path", "")
         REQUESTS.labels(route, status).observe(time.monotonic() - started)
         if status >= 400 and route != "/readyz":

@@ -12,6 +12,7 @@ router = APIRouter(tags=["session"])
 
 @router.post(SESSION_PATH)
 def sign_in(request: Request, response: Response, site: SiteDep, actor: ActorDep) -> dict[str, str]:
+    """Trades the request's token or sign-in code for a session cookie."""
     secret = request.app.state.keyring.issue(request.state.holder, "session")
     secure = request.url.scheme == "https"
     response.set_cookie(COOKIE, secret, LIFETIME_S["session"], httponly=True, samesite="strict", secure=secure)
@@ -22,10 +23,12 @@ def sign_in(request: Request, response: Response, site: SiteDep, actor: ActorDep
 
 @router.get(SESSION_PATH)
 def who_am_i(actor: ActorDep) -> dict[str, str]:
+    """Returns the name of the request's token."""
     return {"name": actor.name}
 
 
 @router.delete(SESSION_PATH, status_code=204)
 def sign_out(request: Request, response: Response) -> None:
+    """Ends the session and removes its cookie."""
     request.app.state.keyring.end_session(request.cookies.get(COOKIE, ""))
     response.delete_cookie(COOKIE)

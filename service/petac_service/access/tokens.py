@@ -2,18 +2,17 @@
 
 import hashlib
 import hmac
-import os
 import re
 import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from petac_imaging.drafts import draft_of
 from petac_imaging.refusal import Refusal
 from petac_jobs.settings.loading import mistake
 from petac_jobs.site import Site
@@ -27,48 +26,53 @@ LIFETIME_S = {"code": 86_400, "session": 7 * 86_400}
 
 @dataclass(frozen=True)
 class Holder:
+    """Whose token a request came with."""
+
     name: str
     token_sha256: str  # of the token itself, where a code or a session stood in for it
 
 
 def digest(secret: str) -> str:
+    """Return the hash under which a secret is stored."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def token_file(site: Site) -> Path:
+    """Return where the admin token is kept if the settings give none."""
     return site.settings.data_dir / "token"
 
 
 def admin_token(site: Site) -> str:
-    """The token of the settings, or else the one in the data folder, which is made at the first start."""
+    """Return the token of the settings, or else the one in the data folder, which is made at the first start."""
     if site.settings.token:
         return site.settings.token
     path = token_file(site)
     with site.db.write():  # two gateways that start together must agree
         if not path.exists():
-            with NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:  # mode 0600
-                draft.write(_new_secret() + "\n")
-                draft.flush()
-                os.fsync(draft.fileno())
-            Path(draft.name).rename(path)
+            with draft_of(path) as draft:
+                draft.touch(mode=0o600)
+                draft.write_text(_new_secret() + "\n", encoding="utf-8")
     if token := path.read_text(encoding="utf-8-sig").strip():
         return token
     raise mistake(f"token: {path} is empty; delete it to have a new token made")
 
 
 class Keyring:
+    """Looks up and issues the secrets of one site."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         self.admin = Holder(ADMIN, digest(admin_token(site)))
 
     def holder(self, secret: str, kind: str = "token") -> Holder | None:
+        """Return whose secret this is, or None if it is unknown, expired or of another kind."""
         if kind == "token" and hmac.compare_digest(digest(secret), self.admin.token_sha256):
             return self.admin
         with self.site.db.read() as session:
             return self._look_up(session, digest(secret), kind)
 
     def redeem(self, code: str) -> Holder | None:
-        """A sign-in code works once, so that the link in a log or in a browser's history is worth nothing."""
+        """Use up a sign-in code and return its holder. The link in a log or a browser's history is then worthless."""
         if self.holder(code, "code") is None:
             return None
         with self.site.db.write() as session:
@@ -77,7 +81,7 @@ class Keyring:
         return holder
 
     def issue(self, holder: Holder, kind: str) -> str:
-        """A code or a session, which ends with the token that it stands for."""
+        """Make a sign-in code or a session, which ends with the token that it stands for."""
         secret, now = _new_secret(), time.time()
         entry = Token(sha256=digest(secret), name=holder.name, kind=kind, parent=holder.token_sha256, created_at=now)
         entry.expires_at = now + LIFETIME_S[kind]
@@ -86,6 +90,7 @@ class Keyring:
         return secret
 
     def end_session(self, secret: str) -> None:
+        """Make a browser's session invalid."""
         with self.site.db.write() as session:
             session.execute(delete(Token).filter_by(sha256=digest(secret), kind="session"))
 
@@ -99,6 +104,7 @@ class Keyring:
 
 
 def add_token(site: Site, actor: Actor, name: str) -> str:
+    """Make a named token and return its secret, which is not stored."""
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise Refusal("bad_name", "A token's name has up to 64 letters, digits or any of . @ _ -, and no spaces.")
     secret = _new_secret()
@@ -111,11 +117,13 @@ def add_token(site: Site, actor: Actor, name: str) -> str:
 
 
 def named_tokens(site: Site) -> Sequence[Token]:
+    """Return the tokens that `add_token` made, by name."""
     with site.db.read() as session:
         return session.scalars(select(Token).filter_by(kind="token").order_by(Token.name)).all()
 
 
 def revoke_token(site: Site, actor: Actor, name: str) -> None:
+    """Delete a named token, with its sign-in codes and sessions."""
     if name == ADMIN:
         remedy = f"Change PETAC_TOKEN or delete {token_file(site)}, then restart the gateway."
         raise Refusal("admin_token", f"The {ADMIN} token is replaced, not revoked. {remedy}")

@@ -27,6 +27,8 @@ CONTROLS = ("limit", "offset", "includefield", "fuzzymatching")
 
 
 class Search:
+    """A request's search keys and paging, with the series that its path allows."""
+
     def __init__(
         self,
         request: Request,
@@ -43,6 +45,7 @@ class Search:
         self.root = f"{request.base_url}dicomweb"
 
     def reply(self, candidates: Iterable[Dataset]) -> Response:
+        """Answer with the requested page of the candidates that match every key."""
         found = (each for each in candidates if all(_matches(each, *key) for key in self.keys.items()))
         return json_reply(list(islice(found, *self.window)))
 
@@ -52,6 +55,7 @@ SearchDep = Annotated[Search, Depends()]
 
 @router.get("/studies")
 def search_studies(search: SearchDep) -> Response:
+    """Searches the studies of petac's results."""
     studies: dict[str, list[ResultSeries]] = {}
     for series in search.series:
         studies.setdefault(series.job.study_uid, []).append(series)
@@ -61,6 +65,8 @@ def search_studies(search: SearchDep) -> Response:
 @router.get("/series")
 @router.get("/studies/{study}/series")
 def search_series(search: SearchDep) -> Response:
+    """Searches the series of petac's results."""
+
     def described(series: ResultSeries) -> Iterator[Dataset]:
         for file in series.files[:1]:
             found = header(file, SERIES + search.keywords)
@@ -75,6 +81,8 @@ def search_series(search: SearchDep) -> Response:
 @router.get("/studies/{study}/instances")
 @router.get("/studies/{study}/series/{series}/instances")
 def search_instances(search: SearchDep) -> Response:
+    """Searches the instances of petac's results."""
+
     def described(series: ResultSeries) -> Iterator[Dataset]:
         for file in series.files:
             found = header(file, INSTANCE + search.keywords)
@@ -103,7 +111,7 @@ def _keyword(key: str) -> str:
 
 
 def _matches(dataset: Dataset, keyword: str, wanted: str) -> bool:
-    """PS3.4 C.2.2.2: universal, list, range, wild card and single value matching."""
+    """Match one key as PS3.4 C.2.2.2 says: universal, list, range, wild card or single value."""
     if wanted in ("", "*"):
         return True
     if keyword not in dataset or dataset[keyword].is_empty:

@@ -7,52 +7,73 @@ from pathlib import Path
 
 from pydicom import Dataset, dcmread
 from pydicom.filereader import read_file_meta_info
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from petac_jobs.site import Site
 from petac_jobs.store.tables import Job, Status
+from petac_service.dependencies import is_on_disk
 
 
 @dataclass(frozen=True)
 class ResultSeries:
+    """One output of a job, "sct" or "ac"."""
+
     site: Site
     job: Job
     output: str
 
     @property
     def uid(self) -> str:
+        """The SeriesInstanceUID."""
         return self.job.report["outputs"][self.output]["series_uid"]
 
     @property
     def count(self) -> int:
+        """The number of instances that were written."""
         return self.job.report["outputs"][self.output]["files"]
 
     @property
     def files(self) -> list[Path]:
+        """All its files, or none if some are missing, as while it is being erased."""
         files = self.site.folders.instances(self.job.id, self.output)
-        return files if len(files) == self.count else []  # it is being erased: nothing rather than a part
+        return files if len(files) == self.count else []
 
     def files_of(self, sop_instance_uid: str) -> list[Path]:
+        """Return the file of that instance in a list, which is empty if the series has no such instance."""
         files = tuple(self.files)
         return [file for file, uid in zip(files, _instance_uids(files), strict=True) if uid == sop_instance_uid]
 
 
 def result_series(site: Site, study: str | None = None, series: str | None = None) -> Iterator[ResultSeries]:
-    """Newest first. A series that two jobs made, from two encodings of one scan, is listed once."""
-    query = select(Job).where(~Job.erased, Job.status == Status.SUCCEEDED).order_by(Job.number.desc())
-    with site.db.read() as session:
-        jobs = session.scalars(query.filter_by(study_uid=study.replace("\0", "")) if study else query).all()
+    """Yield the series that can be fetched, newest first. One that two jobs made, from one scan, comes once."""
     seen = set()
-    for result in (ResultSeries(site, job, output) for job in jobs for output in job.report["outputs"]):
-        if series in (None, result.uid) and result.uid not in seen:
+    for result in _listed(site, study, series, ~Job.erased):
+        if result.uid not in seen and is_on_disk(site, result.job):
             seen.add(result.uid)
             yield result
 
 
-@lru_cache(8)  # a client that fetches a series one instance at a time
+def is_gone(site: Site, study: str, series: str | None) -> bool:
+    """Return whether the job table knows results with these UIDs, and none of them can be fetched any more."""
+    known = list(_listed(site, study, series))
+    return bool(known) and not any(not one.job.erased and is_on_disk(site, one.job) and one.files for one in known)
+
+
+def _listed(
+    site: Site, study: str | None, series: str | None, *conditions: ColumnElement[bool]
+) -> Iterator[ResultSeries]:
+    query = select(Job).where(Job.status == Status.SUCCEEDED, *conditions).order_by(Job.number.desc())
+    with site.db.read() as session:
+        jobs = session.scalars(query.filter_by(study_uid=study.replace("\0", "")) if study else query).all()
+    results = (ResultSeries(site, job, output) for job in jobs for output in job.report.get("outputs", ()))
+    return (result for result in results if series in (None, result.uid))
+
+
+@lru_cache(8)  # some clients fetch a series one instance at a time
 def _instance_uids(files: tuple[Path, ...]) -> list[str]:
     return [read_file_meta_info(file).MediaStorageSOPInstanceUID for file in files]
 
 
 def header(file: Path, keywords: list[str] | None = None) -> Dataset:
+    """Read a file's header, or only the elements with these keywords."""
     return dcmread(file, stop_before_pixels=True, specific_tags=keywords)

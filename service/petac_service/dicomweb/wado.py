@@ -12,9 +12,9 @@ from pydicom.uid import ExplicitVRLittleEndian
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.stow import multipart_related
-from petac_service.dependencies import ActorDep, SiteDep, note_fetch
+from petac_service.dependencies import ActorDep, SiteDep, images_gone, note_fetch
 from petac_service.dicomweb.replies import JSON
-from petac_service.dicomweb.results import header, result_series
+from petac_service.dicomweb.results import header, is_gone, result_series
 
 router = APIRouter(prefix="/dicomweb/studies/{study}", tags=["dicomweb"])
 
@@ -25,6 +25,8 @@ def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, study: st
         if files := series.files_of(instance) if instance else series.files:
             note_fetch(site, actor, series.job)
             found += files
+    if not found and is_gone(site, study, request.path_params.get("series")):
+        raise images_gone()
     if not found:
         raise Refusal("not_found", "petac has no result with these UIDs. What was sent to it cannot be fetched.")
     return found
@@ -37,6 +39,7 @@ Files = Annotated[list[Path], Depends(_addressed_files)]
 @router.get("/series/{series}")
 @router.get("/series/{series}/instances/{instance}")
 def retrieve_instances(request: Request, files: Files) -> StreamingResponse:
+    """Returns the instances of a result as multipart/related."""
     if not any(map(_acceptable, request.headers.get("accept", "*/*").lower().split(","))):
         offer = f'multipart/related; type="application/dicom"; transfer-syntax={ExplicitVRLittleEndian}'
         raise Refusal("not_acceptable", f"Results are served only as {offer}.")
@@ -48,6 +51,8 @@ def retrieve_instances(request: Request, files: Files) -> StreamingResponse:
 @router.get("/series/{series}/metadata")
 @router.get("/series/{series}/instances/{instance}/metadata")
 def retrieve_metadata(files: Files) -> StreamingResponse:
+    """Returns the headers of a result's instances as DICOM JSON."""
+
     def body() -> Iterator[str]:
         for index, file in enumerate(files):
             yield ("," if index else "[") + json.dumps(header(file).to_json_dict(suppress_invalid_tags=True))

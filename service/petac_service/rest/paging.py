@@ -17,7 +17,7 @@ Identifier = Annotated[str | None, Query(pattern=r"^[ -~]*$")]
 def page(
     site: Site, table: type[Job] | type[AuditEntry], limit: int, before: int | None, **filters: str | None
 ) -> tuple[Sequence[Any], int | None]:
-    """The rows, and the `before` that gives the next page, if there is one."""
+    """Return one page of the rows that match `filters`, and the `before` that gives the next page, if there is one."""
     query = select(table).filter_by(**{column: value for column, value in filters.items() if value is not None})
     if before is not None:
         query = query.where(table.number < before)

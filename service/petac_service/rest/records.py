@@ -31,7 +31,7 @@ class AuditPage(View):
 
 @router.get("/models")
 def list_models(site: SiteDep) -> dict[str, Any]:
-    """The card of each model that a request may name, with the model's hash."""
+    """Returns the card of each model that a request may name, with the model's hash."""
     settings = site.settings
     cards = [(name, bundle.card) for name, bundle in offered_models(settings).items()]
     return {
@@ -45,6 +45,6 @@ def list_models(site: SiteDep) -> dict[str, Any]:
 
 @router.get("/audit")
 def read_audit_log(site: SiteDep, job: Identifier = None, limit: Limit = 100, before: Before = None) -> AuditPage:
-    """Newest first."""
+    """Returns a page of the audit log, newest first."""
     rows, following = page(site, AuditEntry, limit, before, job_id=job)
     return AuditPage(entries=[Entry.model_validate(row, from_attributes=True) for row in rows], next=following)

@@ -2,41 +2,45 @@
 
 import io
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from fastapi import APIRouter
 from fastapi.responses import FileResponse, StreamingResponse
 
-from petac_jobs.control import require_images
 from petac_jobs.store.folders import MB
-from petac_service.dependencies import FinishedJob, SiteDep, read_job
+from petac_service.dependencies import FinishedJob, ReportedJob, SiteDep, images_gone
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
 
 @router.get("/result", response_class=StreamingResponse)
 def download_result(site: SiteDep, job: FinishedJob) -> StreamingResponse:
-    """A zip, laid out as `petac run` lays out its folder."""
+    """Returns a zip, laid out as `petac run` lays out its folder."""
     folder = site.folders.result(job.id)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    # Read again after the listing: a job that is being erased must not be served with what is left of it.
-    require_images(read_job(site, job.id))
+    # A result that is being erased, or was restored in part, must not be served with what is left of it.
+    counts = Counter(file.parent.name for file in files)
+    if any(counts[name] < output["files"] for name, output in job.report["outputs"].items()):
+        raise images_gone()
     headers = {"Content-Disposition": f'attachment; filename="petac-{job.id}.zip"'}
     return StreamingResponse(_zipped(folder, files), media_type="application/zip", headers=headers)
 
 
 @router.get("/preview.png", response_class=FileResponse)
-def download_preview(site: SiteDep, job: FinishedJob) -> FileResponse:
+def download_preview(site: SiteDep, job: ReportedJob) -> FileResponse:
+    """Returns the picture of the result, or of a scan that a check has stopped."""
     return FileResponse(site.folders.result(job.id) / "preview.png")
 
 
 @router.get("/report.json", response_class=FileResponse)
-def download_report(site: SiteDep, job: FinishedJob) -> FileResponse:
+def download_report(site: SiteDep, job: ReportedJob) -> FileResponse:
+    """Returns the report of the result, or of a scan that a check has stopped."""
     return FileResponse(site.folders.result(job.id) / "report.json")
 
 
-class _Window(io.BytesIO):
+class _ZipBuffer(io.BytesIO):
     """The unsent end of a growing file.
 
     zipfile can seek back in it to complete a member's header, so sizes stand before the data, as Java's reader needs.
@@ -58,12 +62,12 @@ class _Window(io.BytesIO):
 
 
 def _zipped(folder: Path, files: list[Path]) -> Iterator[bytes]:
-    """Not compressed, which would take longer than the whole job."""
-    window = _Window()
-    with zipfile.ZipFile(window, "w") as archive:
+    """Yield a zip of the files. It is not compressed, since that would take longer than the whole job."""
+    buffer = _ZipBuffer()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for file in files:
             entry = zipfile.ZipInfo.from_file(file, file.relative_to(folder).as_posix())
             archive.writestr(entry, file.read_bytes())  # `write` would copy it 8 kB at a time
-            if window.tell() - window.sent >= MB:
-                yield window.take()
-    yield window.take()
+            if buffer.tell() - buffer.sent >= MB:
+                yield buffer.take()
+    yield buffer.take()

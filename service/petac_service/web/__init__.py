@@ -2,10 +2,11 @@
 
 from fastapi import FastAPI
 
-from petac_service.web import batches, pages, reports, viewing
+from petac_service.web import pages, routes
 
 
 def install(app: FastAPI) -> None:
-    for module in (pages, batches, viewing, reports):
+    """Add the page, its static files and its routes to `app`, without listing them in the API reference."""
+    for module in (pages, routes):
         app.include_router(module.router, include_in_schema=False)
-    app.mount("/static", pages.Assets(directory=pages.STATIC))
+    app.mount("/static", pages.StaticAssets(directory=pages.STATIC))

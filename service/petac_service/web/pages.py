@@ -20,7 +20,9 @@ HEADERS = {"Cache-Control": "no-cache", "Content-Security-Policy": POLICY, "Refe
 router = APIRouter()
 
 
-class Assets(StaticFiles):
+class StaticAssets(StaticFiles):
+    """Serves the static files with the page's headers."""
+
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
         response.headers.update(HEADERS)
@@ -29,10 +31,12 @@ class Assets(StaticFiles):
 
 @router.get("/")
 def page() -> FileResponse:
+    """Serve the web page."""
     headers = HEADERS | {"Content-Security-Policy": POLICY + NO_MARKUP_FROM_TEXT}
     return FileResponse(STATIC / "index.html", headers=headers)
 
 
 @router.get("/docs")
 def api_reference() -> FileResponse:
+    """Serve Swagger UI, which needs to make markup from text."""
     return FileResponse(STATIC / "docs" / "index.html", headers=HEADERS)

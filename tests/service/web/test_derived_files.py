@@ -6,14 +6,14 @@ import SimpleITK as sitk
 
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_service.web.kept import LISTING, Sources
-from petac_service.web.making import layers
+from petac_service.web import derived_files
+from petac_service.web.job_files import LISTING, JobFiles
 
 GRID = Grid((8, 80, 80), (8, 8, 8), (316, 316, 0), ((0, 0, 1), (0, -1, 0), (-1, 0, 0)))  # prone
 
 
 @pytest.fixture
-def sources(tmp_path):
+def files(tmp_path):
     nac, hu = np.zeros(GRID.shape, np.float32), np.full(GRID.shape, -1000, np.float32)
     nac[:, 30:50, 25:55], hu[:, 30:50, 25:55] = 1000, 0
     nac[4, 33, 28] = 5000
@@ -21,17 +21,17 @@ def sources(tmp_path):
     hu[:, 38:42, 4:8] = 0  # tissue where there is no activity
     write_phantom_series(Volume(nac, GRID, Unit.BQ_PER_ML), tmp_path / "input")
     write_phantom_series(Volume(hu, GRID, Unit.HU), tmp_path / "result" / "sct", "ct")
-    return Sources(tmp_path / "input", tmp_path / "result", None)
+    return JobFiles(tmp_path / "input", tmp_path / "result", None)
 
 
-def written(sources, name):
-    layers.write_layers(sources)
-    return json.loads((sources.view / LISTING).read_text()), sitk.ReadImage(sources.view / f"{name}.nii")
+def written(files, name):
+    derived_files.write_layers(files)
+    return json.loads((files.view / LISTING).read_text()), sitk.ReadImage(files.view / f"{name}.nii")
 
 
-def test_the_crop_drops_air_and_keeps_invented_tissue_and_every_voxel_in_place(sources):
-    listing, sct = written(sources, "sct")
-    nac = sitk.ReadImage(sources.view / "nac.nii")
+def test_the_crop_drops_air_and_keeps_invented_tissue_and_every_voxel_in_place(files):
+    listing, sct = written(files, "sct")
+    nac = sitk.ReadImage(files.view / "nac.nii")
     assert sct.GetSize()[1] < 35
     assert (sitk.GetArrayFromImage(sct) == 0).sum() == 8 * (20 * 30 + 4 * 4)
     assert listing["hottest_mm"] == [92, 52, 32]
@@ -39,8 +39,8 @@ def test_the_crop_drops_air_and_keeps_invented_tissue_and_every_voxel_in_place(s
     assert not listing["reduced"]
 
 
-def test_a_scan_too_large_for_a_browser_is_reduced_and_says_so(sources, monkeypatch):
-    monkeypatch.setattr(layers, "MOST_VOXELS", 2000)
-    listing, nac = written(sources, "nac")
+def test_a_scan_too_large_for_a_browser_is_reduced_and_says_so(files, monkeypatch):
+    monkeypatch.setattr(derived_files, "MOST_VOXELS", 2000)
+    listing, nac = written(files, "nac")
     assert listing["reduced"]
     assert nac.GetNumberOfPixels() < 2600

@@ -1,0 +1,153 @@
+"""The routes that only the page uses: taking a drop of files, the viewer's volumes, and comparison with references."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from anyio import CapacityLimiter, to_process, to_thread
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import FileResponse, HTMLResponse
+from pydantic import BaseModel
+
+from petac_imaging.dicom import Kind, Series
+from petac_imaging.refusal import Refusal
+from petac_jobs.admission import require_disk
+from petac_jobs.site import Site
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.folders import MB
+from petac_jobs.store.tables import Job, Status
+from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_disk, note_fetch, read_job
+from petac_service.uploads.body import require_size
+from petac_service.uploads.form import Upload, received_form
+from petac_service.uploads.submission import SeriesOutcome, submit_upload
+from petac_service.web.job_files import LISTING, RECORD, job_files, keep_reference
+from petac_validation.pairing import references_for, why_missing
+
+LayerName = Literal["nac", "sct", "ac", "reference_ac", "reference_ct", "difference_ac", "difference_ct"]
+JobIds = Annotated[list[str], Query(alias="job", min_length=1, max_length=500)]
+# The report is one file with its styles and pictures inside. It runs no script, and only our page may frame it.
+REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'; sandbox"
+_ONE_AT_A_TIME = CapacityLimiter(1)
+
+router = APIRouter(prefix="/v1")
+
+
+class DropOutcome(BaseModel):
+    """What became of the files that were dropped on the page."""
+
+    series: list[SeriesOutcome]
+    references: list[str] = []  # the UIDs of the series that were kept for comparison
+    compared: list[str] = []  # the jobs that they were kept for
+    refusal: str | None  # set only where no job came of the upload
+
+
+@router.post("/batches")
+async def take_drop(request: Request, site: SiteDep, actor: ActorDep) -> DropOutcome:
+    """Create jobs as POST /v1/jobs does, and keep each NAC's references. A refused series is part of a normal reply."""
+    async with received_form(request, site) as upload:
+        return await to_thread.run_sync(_submit, site, actor, upload)
+
+
+@router.get("/jobs/{job_id}/layers")
+async def list_layers(site: SiteDep, job: FinishedJob) -> FileResponse:
+    """List the viewer's volumes, which are written at the first request."""
+    files = job_files(site.folders, job.id)
+    if not files.view.is_dir():
+        await _in_child("write_layers", files)
+    return FileResponse(files.view / LISTING)
+
+
+@router.get("/jobs/{job_id}/layers/{name}.nii")
+def download_layer(site: SiteDep, job: FinishedJob, name: LayerName) -> FileResponse:
+    """Serve one of the volumes that `list_layers` named."""
+    path = job_files(site.folders, job.id).view / f"{name}.nii"
+    if not path.is_file():
+        raise Refusal("not_found", "The job has no such image, or a new reference has replaced it. Reload the page.")
+    return FileResponse(path, media_type="application/octet-stream")
+
+
+@router.get("/comparisons")
+def list_comparable(site: SiteDep, job_ids: JobIds) -> dict[str, list[str]]:
+    """Return those of the jobs that have a reference."""
+    return {"jobs": [one for one in job_ids if one.isalnum() and job_files(site.folders, one).reference]}
+
+
+@router.post("/comparisons/{job_id}")
+async def measure_job(site: SiteDep, actor: ActorDep, job_id: str) -> dict[str, str | None]:
+    """Measure one job against its reference. This is the slow part of a report, and the page shows its progress."""
+    record = await _record(site, actor, await to_thread.run_sync(read_job, site, job_id))
+    return {"left_out": record if isinstance(record, str) else None}
+
+
+@router.get("/comparisons/report.html")
+async def validation_report(site: SiteDep, actor: ActorDep, job_ids: JobIds) -> HTMLResponse:
+    """Return the report that `petac evaluate` writes, for these jobs."""
+    jobs = [await to_thread.run_sync(read_job, site, job_id) for job_id in dict.fromkeys(job_ids)]
+    if len({job.model_sha256 for job in jobs}) > 1:
+        raise Refusal("several_models", "These jobs ran on different models. Choose the jobs of one model.")
+    if len({job.series_uid for job in jobs}) < len(jobs):
+        raise Refusal("scan_repeated", "Two of these jobs are of the same scan, which would count twice. Choose one.")
+    outcomes = {_name(job): await _record(site, actor, job) for job in jobs}
+    left_out = {name: reason for name, reason in outcomes.items() if isinstance(reason, str)}
+    records = [path for path in outcomes.values() if isinstance(path, Path)]
+    if not records:
+        raise Refusal("nothing_to_compare", f"No job could be compared. {next(iter(left_out.values()))}")
+    page = await _in_child("report_page", records, jobs[0].model_name, jobs[0].model_sha256, left_out)
+    return HTMLResponse(page, headers={"Content-Security-Policy": REPORT_POLICY})
+
+
+def _submit(site: Site, actor: Actor, upload: Upload) -> DropOutcome:
+    done = submit_upload(site, actor, upload)
+    drop = DropOutcome(series=done.series, refusal=done.refusal.message if done.refusal else None)
+    outcomes = {outcome.series_uid: outcome for outcome in done.series}
+    for series in done.found:
+        if (job_id := outcomes[series.uid].job_id) and (references := _references(series, done.found, outcomes)):
+            size_bytes = sum(instance.file.size for one in references.values() for instance in one.instances)
+            require_size(site, size_bytes)
+            require_disk(site, size_bytes / MB)
+            keep_reference(site.folders.job(job_id), references)
+            drop.references += [one.uid for one in references.values()]
+            drop.compared.append(job_id)
+    return drop
+
+
+def _references(nac: Series, found: list[Series], outcomes: dict[str, SeriesOutcome]) -> dict[str, Series]:
+    """Return the NAC's corrected PET and CT. One of the same study that does not fit gets the reason in its outcome."""
+    ac, ct = references_for(nac, found)
+    missing = [kind for kind, series in ((Kind.CORRECTED, ac), (Kind.CT, ct)) if series is None]
+    for other in found:
+        if other.study_uid == nac.study_uid and other.kind in missing:
+            outcomes[other.uid].detail = f"Not compared. {why_missing(nac, [other], other.kind)}"
+    return {name: series for name, series in (("ac", ac), ("ct", ct)) if series}
+
+
+async def _record(site: Site, actor: Actor, job: Job) -> Path | str:
+    """Return the file with the job's figures, which is written at the first call, or the reason why it has none."""
+    files = job_files(site.folders, job.id)
+    if job.erased or job.status != Status.SUCCEEDED:
+        return job.error_detail or f"The job is {'erased' if job.erased else job.status}."
+    if not is_on_disk(site, job):
+        return "The job's images are no longer there. Drop the whole exam on the page again."
+    if files.reference is None:
+        return "It came without its CT-corrected PET or CT. Drop the whole exam on the page."
+    await to_thread.run_sync(note_fetch, site, actor, job)
+    try:
+        if not (files.reference / RECORD).is_file():
+            await _in_child("write_record", files, _name(job), job.report)
+    except Refusal as refusal:
+        return refusal.message
+    return files.reference / RECORD
+
+
+def _name(job: Job) -> str:
+    return f"job {job.id[:8]}"
+
+
+async def _in_child(function: str, *arguments: object) -> Any:
+    """Call a function of `derived_files` in a child process, so that whole volumes never slow or swell the gateway."""
+    return await to_process.run_sync(_call, function, arguments, limiter=_ONE_AT_A_TIME)
+
+
+def _call(function: str, arguments: tuple[object, ...]) -> object:
+    from petac_service.web import derived_files  # only the child loads its libraries
+
+    return getattr(derived_files, function)(*arguments)
