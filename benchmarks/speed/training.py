@@ -13,7 +13,7 @@ from petac_imaging.progress import no_progress
 from petac_training.cohort import read_cohort
 from petac_training.recipe import load_recipe
 from petac_training.runs.opening import open_run
-from petac_training.runs.team import Team
+from petac_training.runs.processes import ProcessGroup
 
 EXAMS, STEPS = 40, 20
 # What is learned matters only in that air must come out as air. The first sitting has small patches, to be quick. The
@@ -61,8 +61,8 @@ def time_training(ct: Path, work: Path) -> None:
     row("prepare", "One usual exam", exam, "-o", made / "prepared")
     row("evaluate", "One usual exam", exam, "-o", made / "report", "--no-noise-test")
 
-    exams, team = read_cohort(made / "cohort"), Team(torch.device("cpu"))
-    trainer, batches, _ = open_run(load_recipe("default"), exams, made / "run", team, no_progress)
+    exams, processes = read_cohort(made / "cohort"), ProcessGroup(torch.device("cpu"))
+    trainer, batches, _ = open_run(load_recipe("default"), exams, made / "run", processes, no_progress)
     trainer.step(batches[0], 0)
     began, waited_s = time.perf_counter(), 0.0
     for step in range(1, STEPS + 1):

@@ -72,7 +72,7 @@ class Model:
         factor = suv_per_unit(card, nac.unit, facts)
         nac = _on_model_grid(card, nac)
         scaled = nac if factor == 1 else nac.with_array(nac.array * factor)
-        network = self.network.told(hint_values(card.hints, facts))
+        network = self.network.with_hints(hint_values(card.hints, facts))
         arrays = infer(network, scaled, card.tiling, card.normalisation, card.channels, progress, self.skip_air)
         volumes = {channel.name: nac.with_array(arrays[channel.name], channel.unit) for channel in card.channels}
         notes = (*unconfirmed(card, facts), *_clip_notes(card, volumes))

@@ -12,14 +12,14 @@ import torch
 from petac_imaging.refusal import Refusal
 from petac_training.loop import train
 from petac_training.runs import folder
-from petac_training.runs.opening import hold, open_run
-from petac_training.runs.team import Team
+from petac_training.runs.opening import open_run
+from petac_training.runs.processes import ProcessGroup
 from tests.support.small_training import REDUCED, small_cohort, small_recipe
 
 BARE_TRAINING = """
 import sys
 from pathlib import Path
-sys.modules.update(dict.fromkeys(["pydantic", "pydicom", "rich", "tensorboard", "onnx", "SimpleITK"]))
+sys.modules.update(dict.fromkeys(["pydicom", "rich", "tensorboard", "onnx", "SimpleITK"]))
 from petac_training.cohort import read_cohort
 from petac_training.loop import train
 from petac_training.recipe import load_recipe
@@ -67,7 +67,9 @@ def test_two_processes_step_by_the_mean_of_their_gradients(tmp_path, exams):
 
     recipe = small_recipe("dong2019", 1, *lines)
     (tmp_path / "alone").mkdir()
-    trainer, batches, _ = open_run(recipe, exams, tmp_path / "alone", Team(torch.device("cpu")), lambda *_: None)
+    trainer, batches, _ = open_run(
+        recipe, exams, tmp_path / "alone", ProcessGroup(torch.device("cpu")), lambda *_: None
+    )
     for number in (0, 1):
         _, terms = next(trainer.method.updates(batches[number]))
         (sum(terms.values()) / 2).backward()
@@ -108,7 +110,7 @@ def test_a_run_is_resumed_only_as_the_same_run(tmp_path, exams):
         train(small_recipe("ma2024-suv", 2, "settings.l1=5"), exams[1:], run)
     with pytest.raises(Refusal, match="exams that this cohort lacks"):
         train(small_recipe("ma2024-suv", 2), exams[::2], run)
-    with hold(run), pytest.raises(Refusal, match="Another training"):
+    with folder.lock_run(run), pytest.raises(Refusal, match="Another training"):
         train(small_recipe("ma2024-suv", 2), exams, run)
     assert train(small_recipe("ma2024-suv", 2), exams, run).step == 2
     assert len(folder.read_record(run).exams) == 2

@@ -70,7 +70,10 @@ def test_dongs_networks():
     ]
     block = method.network.dense[4]
     assert [layer.in_channels // 32 for layer in block.modules() if isinstance(layer, nn.Conv3d)] == [1, 2, 3, 4, 5, 6]
-    assert [(count(judge, nn.Conv3d), count(judge, nn.MaxPool3d)) for judge in method.judges.values()] == [(3, 3)] * 2
+    assert [
+        (count(discriminator, nn.Conv3d), count(discriminator, nn.MaxPool3d))
+        for discriminator in method.discriminators.values()
+    ] == [(3, 3)] * 2
 
 
 def test_dongs_normalisation_is_the_same_in_training_and_serving():
@@ -84,7 +87,9 @@ def test_mas_networks_are_those_of_pix2pix():
         method = build_method(load_recipe("ma2024-suv"))
     # The reference code reports 54.414 M and 2.769 M parameters for three colours; one channel has 2 x 3 x 64 x 16 and
     # 4 x 64 x 16 fewer.
-    sizes = [sum(weight.numel() for weight in network.parameters()) for network in (method.network, method.judge)]
+    sizes = [
+        sum(weight.numel() for weight in network.parameters()) for network in (method.network, method.discriminator)
+    ]
     assert sizes == pytest.approx([54_414_000 - 6144, 2_769_000 - 4096], abs=1000)
     assert ma.PatchGAN(1)(torch.zeros(1, 1, 256, 256), torch.zeros(1, 1, 256, 256)).shape == (1, 1, 30, 30)
 
@@ -93,7 +98,7 @@ def test_dongs_loss_terms():
     torch.manual_seed(0)
     method = build_method(small_recipe("dong2019", 1, "settings={steps_without_cycle=0,adversarial=3,gradient=7}"))
     nac, ct = noise((1, 1, 8, 8, 8), low=-1)
-    to_ct, to_nac, d_ct, d_nac = map(on_arrays, (method.network, method.inverse, *method.judges.values()))
+    to_ct, to_nac, d_ct, d_nac = map(on_arrays, (method.network, method.inverse, *method.discriminators.values()))
     sct, snac = to_ct(nac), to_nac(ct)
     assert terms_of(method, input=nac, sct=ct, seen=np.ones_like(ct)) == pytest.approx(
         {
@@ -121,14 +126,14 @@ def test_dongs_losses_ignore_what_is_stored_outside_the_cts_view():
 def test_mas_loss_terms_and_nmse():
     torch.manual_seed(0)
     method = build_method(small_recipe("ma2024-suv", 1)).eval()
-    nn.init.normal_(method.judge.layers[-1][-1].weight, std=3)  # or every logit would be near 0
+    nn.init.normal_(method.discriminator.layers[-1][-1].weight, std=3)  # or every logit would be near 0
     nac, ac = noise((2, 1, 32, 32), low=0)
-    judge, fake = on_arrays(method.judge), on_arrays(method.network)(nac)
+    discriminator, fake = on_arrays(method.discriminator), on_arrays(method.network)(nac)
     assert terms_of(method, input=nac, pet=ac, seen=np.ones_like(ac)) == pytest.approx(
         {
-            "discriminator/fake": sce(judge(nac, fake), 0) / 2,
-            "discriminator/real": sce(judge(nac, ac), 1) / 2,
-            "generator/adversarial": sce(judge(nac, fake), 1),
+            "discriminator/fake": sce(discriminator(nac, fake), 0) / 2,
+            "discriminator/real": sce(discriminator(nac, ac), 1) / 2,
+            "generator/adversarial": sce(discriminator(nac, fake), 1),
             "generator/l1": 10_000 * abs(fake - ac).mean(),
         },
         rel=1e-5,

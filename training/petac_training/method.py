@@ -12,8 +12,7 @@ from torch.optim import Optimizer
 from petac_models.patching.channels import Channel
 from petac_models.patching.hints import Hint
 from petac_training import methods
-from petac_training.recipe import Recipe
-from petac_training.tables import from_table, mistake
+from petac_training.recipe import Recipe, from_table, recipe_error
 
 Batch = Mapping[str, Tensor]
 """Patches as (batch, channel, *patch): the network's `input`, `seen`, and what the method `needs` of
@@ -66,5 +65,5 @@ def build_method(recipe: Recipe) -> Method:
     if recipe.method in names:
         kind = getattr(import_module(f"{methods.__name__}.{recipe.method}"), "Training", None)
     if kind is None:
-        raise mistake("method", f"must be one of {', '.join(names)}, not {recipe.method!r}")
+        raise recipe_error("method", f"must be one of {', '.join(names)}, not {recipe.method!r}")
     return kind(from_table(kind.Settings, recipe.settings, "settings"))

@@ -35,8 +35,8 @@ class Network:
     batch_size: int = 1
     streams: int = 1
 
-    def told(self, hints: Sequence[float]) -> "Network":
-        """One that takes hints as further channels, as one that takes the image alone."""
+    def with_hints(self, hints: Sequence[float]) -> "Network":
+        """Return this network with the header's hints bound, so that callers pass only the image."""
         return replace(self, run=lambda batch: self.run(with_hints(batch, hints)))
 
 

@@ -21,9 +21,8 @@ from petac_training.export.graph import to_onnx
 from petac_training.export.sample import sample_patch
 from petac_training.method import Method, build_method
 from petac_training.patches.preparation import read_normalisation, takes_suv
-from petac_training.recipe import merge, override, read_toml
+from petac_training.recipe import merge, override, read_toml, recipe_error, with_nulls
 from petac_training.runs import folder, provenance
-from petac_training.tables import mistake
 
 TOLERANCE = 1e-4  # in the network's own output units, which span about 1
 FROM_TRAINING = ("input_scale", "normalisation", "hints", "channels", "tiling", "weights_sha256")
@@ -66,23 +65,14 @@ def _difference(weights: bytes, sample: Array, expected: Array) -> float:
     return float(np.abs(session.run(None, {"input": np.concatenate([sample, sample])})[0] - expected).max())
 
 
-def _with_nulls(value: Any) -> Any:
-    """TOML has no null, so "none" stands for it."""
-    if isinstance(value, dict):
-        return {key: _with_nulls(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_nulls(item) for item in value]
-    return None if value == "none" else value
-
-
-def _card(record: folder.Record, method: Method, steps: int, name: str, tables: dict[str, Any]) -> Card:
+def _card(record: folder.RunRecord, method: Method, steps: int, name: str, tables: dict[str, Any]) -> Card:
     for key in sorted(tables.keys() - {"card"}):
-        raise mistake(key, "cannot be set at export; only `card` can")
+        raise recipe_error(key, "cannot be set at export; only `card` can")
     if not isinstance(given := tables["card"], dict):
-        raise mistake("card", "must be a table")
+        raise recipe_error("card", "must be a table")
     for key in sorted(given.keys() & FROM_TRAINING):
-        raise mistake(f"card.{key}", "follows from the training and cannot be set")
-    given = _with_nulls(given)
+        raise recipe_error(f"card.{key}", "follows from the training and cannot be set")
+    given = provenance.over_inherited(record.inherited, with_nulls(given))
     in_suv = takes_suv(record.normalisation, method)
     known = {
         "name": name,
@@ -98,7 +88,7 @@ def _card(record: folder.Record, method: Method, steps: int, name: str, tables: 
         card = Card.model_validate(merge(known, given))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise mistake(".".join(map(str, ("card", *fault["loc"]))), f"is not valid: {fault['msg']}") from error
+        raise recipe_error(".".join(map(str, ("card", *fault["loc"]))), f"is not valid: {fault['msg']}") from error
     # The recipe may add to these, but cannot hide what the cohort was.
     history = f"{provenance.trained_on(record, steps)} {card.trained_on}".strip()
     credits = tuple(dict.fromkeys([*card.credits, *record.credits]))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
@@ -12,23 +13,22 @@ from petac_models.patching.channels import Hounsfield
 from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
 from petac_training.method import Batch, Method
 from petac_training.networks.dong import Generator, discriminator
-from petac_training.tables import at_least
 
 HOUNSFIELD = Hounsfield()
 
 
 @dataclass(frozen=True)
 class CycleGanSettings:
-    width: int = at_least(1)  # maps of the first layer
-    growth: int = at_least(1)  # the dense blocks' k
-    dense_blocks: int = at_least(1)
-    learning_rate: float = at_least(0)
-    steps_without_cycle: int = at_least(0)
-    adversarial: float = at_least(0)  # lambda_adv
-    cycle: float = at_least(0)  # lambda^cycle
-    synthetic: float = at_least(0)  # lambda^syn
-    absolute: float = at_least(0)  # lambda_MAL
-    gradient: float = at_least(0)  # lambda_GML
+    width: PositiveInt  # maps of the first layer
+    growth: PositiveInt  # the dense blocks' k
+    dense_blocks: PositiveInt
+    learning_rate: NonNegativeFloat
+    steps_without_cycle: NonNegativeInt
+    adversarial: NonNegativeFloat  # lambda_adv
+    cycle: NonNegativeFloat  # lambda^cycle
+    synthetic: NonNegativeFloat  # lambda^syn
+    absolute: NonNegativeFloat  # lambda_MAL
+    gradient: NonNegativeFloat  # lambda_GML
 
 
 class Training(Method):
@@ -42,13 +42,13 @@ class Training(Method):
         self.settings = settings
         self.network = Generator(settings.width, settings.growth, settings.dense_blocks)
         self.inverse = Generator(settings.width, settings.growth, settings.dense_blocks)
-        self.judges = nn.ModuleDict({"ct": discriminator(settings.width), "nac": discriminator(settings.width)})
+        self.discriminators = nn.ModuleDict({"ct": discriminator(settings.width), "nac": discriminator(settings.width)})
         self.steps_done = nn.Buffer(torch.tensor(0))
 
     def optimisers(self) -> dict[str, list[Optimizer]]:
         groups = {
             "generators": [*self.network.parameters(), *self.inverse.parameters()],
-            "discriminators": [*self.judges.parameters()],
+            "discriminators": [*self.discriminators.parameters()],
         }
         return {name: [Adam(group, self.settings.learning_rate, (0.5, 0.999))] for name, group in groups.items()}
 
@@ -69,12 +69,14 @@ class Training(Method):
             cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
             consistencies.append(("cycle", cycled, weights.cycle))
 
-        def judged(images: dict[str, Tensor], as_real: bool) -> Tensor:
+        def adversarial_loss(images: dict[str, Tensor], as_real: bool) -> Tensor:
             # Blanked on both sides, so that the edge of the CT's view gives a discriminator no clue.
             blanked = {name: torch.where(seen > 0, image, -1.0) for name, image in images.items()}
-            return torch.stack([cross_entropy(self.judges[name](blanked[name]), as_real) for name in real]).sum()
+            return torch.stack(
+                [cross_entropy(self.discriminators[name](blanked[name]), as_real) for name in real]
+            ).sum()
 
-        terms = {"adversarial": weights.adversarial * judged(fake, as_real=True)}
+        terms = {"adversarial": weights.adversarial * adversarial_loss(fake, as_real=True)}
         for name, images, weight in consistencies:
             for kind, share, distance in (
                 ("absolute", weights.absolute, absolute_error),
@@ -84,7 +86,10 @@ class Training(Method):
                 terms[f"{name}_{kind}"] = weight * share * both
         yield "generators", terms
         detached = {name: image.detach() for name, image in fake.items()}
-        yield "discriminators", {"fake": judged(detached, as_real=False), "real": judged(real, as_real=True)}
+        yield (
+            "discriminators",
+            {"fake": adversarial_loss(detached, as_real=False), "real": adversarial_loss(real, as_real=True)},
+        )
 
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2

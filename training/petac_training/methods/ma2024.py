@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.optim import Adam, Optimizer
 
@@ -10,16 +12,15 @@ from petac_models.patching.channels import Suv
 from petac_training.losses import absolute_error, cross_entropy
 from petac_training.method import Batch, Method
 from petac_training.networks.ma import Generator, PatchGAN
-from petac_training.tables import at_least
 
 
 @dataclass(frozen=True)
 class Pix2PixSettings:
-    width: int = at_least(1)  # maps of the first layer
-    levels: int = at_least(2)  # each halves the slice
-    learning_rate: float = at_least(0)
-    l1: float = at_least(0)  # against an adversarial loss of weight 1
-    clip_suv: float = at_least(1)
+    width: PositiveInt  # maps of the first layer
+    levels: Annotated[int, Field(ge=2)]  # each halves the slice
+    learning_rate: NonNegativeFloat
+    l1: NonNegativeFloat  # against an adversarial loss of weight 1
+    clip_suv: Annotated[float, Field(ge=1)]
 
 
 class Training(Method):
@@ -31,10 +32,10 @@ class Training(Method):
         super().__init__()
         self.settings, self.channels = settings, (Suv(settings.clip_suv),)
         self.network = Generator(settings.width, settings.levels)
-        self.judge = PatchGAN(settings.width)
+        self.discriminator = PatchGAN(settings.width)
 
     def optimisers(self) -> dict[str, list[Optimizer]]:
-        networks = {"generator": self.network, "discriminator": self.judge}
+        networks = {"generator": self.network, "discriminator": self.discriminator}
         rate = self.settings.learning_rate
         return {name: [Adam(network.parameters(), rate, (0.5, 0.999))] for name, network in networks.items()}
 
@@ -42,9 +43,9 @@ class Training(Method):
         nac, real = batch["input"], batch["pet"]
         fake = self.network(nac)
         # Isola et al. halve the discriminator's loss, to slow it against the generator.
-        on_fake = cross_entropy(self.judge(nac, fake.detach()), real=False) / 2
-        yield "discriminator", {"fake": on_fake, "real": cross_entropy(self.judge(nac, real), real=True) / 2}
-        adversarial = cross_entropy(self.judge(nac, fake), real=True)
+        on_fake = cross_entropy(self.discriminator(nac, fake.detach()), real=False) / 2
+        yield "discriminator", {"fake": on_fake, "real": cross_entropy(self.discriminator(nac, real), real=True) / 2}
+        adversarial = cross_entropy(self.discriminator(nac, fake), real=True)
         l1 = self.settings.l1 * absolute_error(fake, real, batch["seen"])
         yield "generator", {"adversarial": adversarial, "l1": l1}
 

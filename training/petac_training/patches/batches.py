@@ -10,12 +10,14 @@ from torch.utils.data import Dataset
 
 from petac_models.patching.tiling import Tiling
 from petac_training.method import Batch
-from petac_training.patches.source import Source
+from petac_training.patches.source import PatchSource
 from petac_training.recipe import Sampling
 
 
 class Batches(Dataset[Batch]):
-    def __init__(self, sources: Sequence[Source], tiling: Tiling, sampling: Sampling, size: int, seed: int) -> None:
+    def __init__(
+        self, sources: Sequence[PatchSource], tiling: Tiling, sampling: Sampling, size: int, seed: int
+    ) -> None:
         self.sources, self.tiling, self.sampling, self.size, self.seed = sources, tiling, sampling, size, seed
         # With random patches too, an epoch has as many of them as it takes to tile the cohort.
         self._counts = np.array([math.ceil(len(self._tiles(source)) / size) for source in sources])
@@ -42,7 +44,7 @@ class Batches(Dataset[Batch]):
             places = [(source, start) for start in starts[first : first + self.size]]
             yield self._stack(places, mirrored=np.zeros(len(places)))
 
-    def _next_tiles(self, number: int) -> list[tuple[Source, np.ndarray]]:
+    def _next_tiles(self, number: int) -> list[tuple[PatchSource, np.ndarray]]:
         """An epoch takes the exams in a random order, and each exam's tiles in a random order."""
         epoch, number = divmod(number, self.per_epoch)
         order = np.random.default_rng([self.seed, 2, epoch]).permutation(len(self.sources))
@@ -53,11 +55,11 @@ class Batches(Dataset[Batch]):
         # An exam's last batch is filled from its first, since batch normalisation suffers from a batch of one.
         return [(source, starts[(batch * self.size + offset) % len(starts)]) for offset in range(self.size)]
 
-    def _tiles(self, source: Source) -> np.ndarray:
+    def _tiles(self, source: PatchSource) -> np.ndarray:
         start, shape = source.window
         return np.array(list(product(*self.tiling.starts(shape)))) + start
 
-    def _near_body(self, source: Source, random: np.random.Generator) -> np.ndarray:
+    def _near_body(self, source: PatchSource, random: np.random.Generator) -> np.ndarray:
         patch, (start, shape) = np.array(self.tiling.patch), np.array(source.window)
         jitter = np.array(self.sampling.jitter)
         # A window that is widened in serving has patches with the body off centre, and more of the halo than usual.
@@ -69,7 +71,7 @@ class Batches(Dataset[Batch]):
         corner = random.integers(low - margin, high + margin, endpoint=True).clip(low, high)
         return corner.clip(1 - patch, np.subtract(source.exam.grid.shape, 1))
 
-    def _stack(self, places: list[tuple[Source, np.ndarray]], mirrored: np.ndarray) -> Batch:
+    def _stack(self, places: list[tuple[PatchSource, np.ndarray]], mirrored: np.ndarray) -> Batch:
         patches = [source.patch(tuple(start.tolist()), self.tiling.patch) for source, start in places]
         batch = {}
         for name in patches[0]:

@@ -17,8 +17,8 @@ from petac_models.patching.tiling import Tiling
 from petac_training.cohort import Exam
 from petac_training.method import Method
 from petac_training.patches.scale import nac_units_per_ac_unit
-from petac_training.patches.source import STORED, Source, scaled_nac, suv_factor
-from petac_training.tables import from_table, mistake
+from petac_training.patches.source import STORED, PatchSource, scaled_nac, suv_factor
+from petac_training.recipe import from_table, recipe_error
 
 NORMALISATIONS = {kind.kind: kind for kind in get_args(Normalisation)}
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def read_normalisation(table: dict[str, Any]) -> Normalisation:
     if (kind := NORMALISATIONS.get(str(table.get("kind")))) is None:
-        raise mistake("normalisation.kind", f"must be one of {', '.join(NORMALISATIONS)}")
+        raise recipe_error("normalisation.kind", f"must be one of {', '.join(NORMALISATIONS)}")
     return from_table(kind, table, "normalisation")
 
 
@@ -97,7 +97,7 @@ def fitted_normalisation(table: dict[str, Any], tiling: Tiling, exams: Sequence[
 
 def measure(
     exam: Exam, tiling: Tiling, normalisation: dict[str, Any], method: Method, scales: dict[Scanner, float]
-) -> Source:
+) -> PatchSource:
     """For an exam on the model's grid."""
     volume, input_factor = scaled_nac(exam, takes_suv(normalisation, method))
     factors = {"input": input_factor} | dict.fromkeys(method.needs, 1.0)
@@ -108,4 +108,6 @@ def measure(
     if "ac" in factors:
         factors["ac"] = factors["nac"] * nac_units_per_ac_unit(exam, scales)
     curve = read_normalisation(normalisation).for_scan(volume)
-    return Source(exam, tiling.window(volume), curve, factors, method.channels, hint_values(method.hints, exam.facts))
+    return PatchSource(
+        exam, tiling.window(volume), curve, factors, method.channels, hint_values(method.hints, exam.facts)
+    )

@@ -19,7 +19,7 @@ STORED = {"nac": "nac", "ac": "ac", "ct": "ct", "sct": "ct", "pet": "ac"}  # the
 
 
 @dataclass(frozen=True)
-class Source:
+class PatchSource:
     exam: Exam
     window: tuple[Shape, Shape]  # the first index and the shape of the box that patches are drawn from
     curve: Curve

@@ -1,13 +1,11 @@
 """Everything before a run's first step, whether it is new or resumed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from filelock import FileLock, Timeout
 
 from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
@@ -16,31 +14,19 @@ from petac_training.method import Method, build_method
 from petac_training.patches import preparation
 from petac_training.patches.batches import Batches
 from petac_training.patches.scale import scanner_factors
-from petac_training.patches.source import Source, on_model_grid
-from petac_training.recipe import Recipe
+from petac_training.patches.source import PatchSource, on_model_grid
+from petac_training.recipe import Recipe, recipe_error
 from petac_training.runs import folder
 from petac_training.runs.first_weights import start_from
-from petac_training.runs.provenance import summary
-from petac_training.runs.team import Team
+from petac_training.runs.processes import ProcessGroup
+from petac_training.runs.provenance import inherited_limits, summary
 from petac_training.runs.trainer import Trainer
-from petac_training.tables import mistake
 
 T = TypeVar("T")
 
 
-@contextmanager
-def hold(run: Path) -> Iterator[None]:
-    """Two trainings in one folder would overwrite each other's checkpoints."""
-    run.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(run / "lock", blocking=False):
-            yield
-    except Timeout as error:
-        raise Refusal("run_in_use", f"Another training is writing to {run}. Stop it, or use a new folder.") from error
-
-
 def open_run(
-    recipe: Recipe, exams: Sequence[Exam], run: Path, team: Team, progress: Progress
+    recipe: Recipe, exams: Sequence[Exam], run: Path, processes: ProcessGroup, progress: Progress
 ) -> tuple[Trainer, Batches, Batches]:
     """The trainer at the run's last checkpoint, and the training and validation batches."""
     schedule = recipe.training
@@ -51,21 +37,23 @@ def open_run(
     training = [exam for exam in exams if exam.split == "train"]
     validation = [exam for exam in exams if exam.split == "validation"][: schedule.validation_exams]
     if schedule.keep == "best" and not validation:
-        raise mistake("training.keep", 'is "best", which needs exams in the validation split. Add some, or keep "last"')
+        raise recipe_error(
+            "training.keep", 'is "best", which needs exams in the validation split. Add some, or keep "last"'
+        )
 
-    resuming = team.gather((run / folder.CHECKPOINT).is_file())[0]
+    resuming = processes.all_gather((run / folder.CHECKPOINT).is_file())[0]
     if resuming:
-        record = folder.resumed(run, recipe, tuple(map(summary, training)))
+        record = folder.resumed_record(run, recipe, tuple(map(summary, training)))
     else:
         record = _new_record(recipe, training, method)
     record = replace(record, credits=tuple(sorted({*record.credits, *(exam.credit for exam in training)} - {""})))
-    sources = _sources([*training, *validation], record, method, run, team, progress)
-    trainer = Trainer(method, schedule, team)
+    sources = _sources([*training, *validation], record, method, run, processes, progress)
+    trainer = Trainer(method, schedule, processes)
     if resuming:
         trainer.restore(folder.load(run / folder.CHECKPOINT))
-    elif team.leads:  # left by a run that was killed before its first checkpoint
+    elif processes.is_main:  # left by a run that was killed before its first checkpoint
         (run / folder.BEST).unlink(missing_ok=True)
-    if team.leads:
+    if processes.is_main:
         folder.write_record(run, record)
     how = (record.tiling, recipe.sampling, schedule.batch, schedule.seed)
     return trainer, Batches(sources[: len(training)], *how), Batches(sources[len(training) :], *how)
@@ -80,31 +68,37 @@ def _try_patch(method: Method, recipe: Recipe) -> None:
     except (RuntimeError, ValueError):
         fits = False
     if not fits:
-        raise mistake(
+        raise recipe_error(
             "tiling.patch", f"of {list(recipe.tiling.patch)} does not fit the levels of this method's network"
         )
     method.train()
 
 
-def _new_record(recipe: Recipe, exams: Sequence[Exam], method: Method) -> folder.Record:
+def _new_record(recipe: Recipe, exams: Sequence[Exam], method: Method) -> folder.RunRecord:
     origin = start_from(recipe.training.start_from, method) if recipe.training.start_from else ((), ())
     tiling = preparation.fitted_tiling(recipe.tiling, exams)
     normalisation = preparation.fitted_normalisation(recipe.normalisation, tiling, exams)
-    return folder.Record(recipe, tiling, normalisation, tuple(map(summary, exams)), *origin)
+    inherited = inherited_limits(recipe.training.start_from) if recipe.training.start_from else {}
+    return folder.RunRecord(recipe, tiling, normalisation, tuple(map(summary, exams)), *origin, inherited)
 
 
 def _sources(
-    exams: Sequence[Exam], record: folder.Record, method: Method, run: Path, team: Team, progress: Progress
-) -> list[Source]:
+    exams: Sequence[Exam],
+    record: folder.RunRecord,
+    method: Method,
+    run: Path,
+    processes: ProcessGroup,
+    progress: Progress,
+) -> list[PatchSource]:
     def shared(stage: str, work: Callable[[Exam], T]) -> list[T]:
         mine = {}
-        for index in range(team.rank, len(exams), team.size):
+        for index in range(processes.rank, len(exams), processes.world_size):
             try:
                 mine[index] = work(exams[index])
             except Refusal as error:
                 raise Refusal("bad_exam", f"Remove exam {exams[index].name} from the cohort: {error}") from error
             progress(stage, index + 1, len(exams))
-        done = {index: result for share in team.gather(mine) for index, result in share.items()}
+        done = {index: result for share in processes.all_gather(mine) for index, result in share.items()}
         return [done[index] for index in range(len(exams))]
 
     exams = shared("Resampling", lambda exam: on_model_grid(exam, record.tiling, run / "cache"))

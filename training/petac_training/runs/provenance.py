@@ -1,16 +1,21 @@
 """What a run was trained on, for its card. Nothing here identifies a patient or a folder."""
 
+from pathlib import Path
 from typing import Any
 
 from petac_imaging.volume import Unit
+from petac_models.bundles.registry import find_bundle
 from petac_training.cohort import Exam
 from petac_training.patches.source import exam_key
-from petac_training.runs.folder import Record
+from petac_training.recipe import merge
+from petac_training.runs.folder import RECORD, RunRecord, read_record
 
 ADULT_YEARS = 18
+GEOMETRY_LIMITS = ("max_voxel_mm", "min_length_mm")
 
 
 def summary(exam: Exam) -> dict[str, Any]:
+    """Return what a run's record keeps of one training exam."""
     facts, scanner = exam.facts, exam.facts.scanner
     return {
         "key": exam_key(exam),
@@ -23,7 +28,8 @@ def summary(exam: Exam) -> dict[str, Any]:
     }
 
 
-def trained_on(record: Record, steps: int) -> str:
+def trained_on(record: RunRecord, steps: int) -> str:
+    """Describe the run's training, after that of its first weights."""
     simulated = sum(exam["evidence"] == "simulated" for exam in record.exams)
     counts = {"simulated": simulated, "real": len(record.exams) - simulated}
     exams = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
@@ -31,14 +37,18 @@ def trained_on(record: Record, steps: int) -> str:
     return " Then ".join([*record.started_from, own])
 
 
-def input_scale(record: Record, in_suv: bool) -> str:
+def input_scale(record: RunRecord, in_suv: bool) -> str:
+    """Return the card's `input_scale`. It is true SUV only if every training exam was calibrated."""
     if not in_suv:
         return "relative"
     return "suv" if all(exam["calibrated"] for exam in record.exams) else "scanner-suv"
 
 
-def scope(record: Record, in_suv: bool) -> dict[str, Any]:
-    """The cohort's tracers, nuclides, ages and scanners. Simulated exams stand for any scanner."""
+def scope(record: RunRecord, in_suv: bool) -> dict[str, Any]:
+    """Return the card's scope: the cohort's tracers, nuclides, ages and scanners.
+
+    Simulated exams stand for any scanner.
+    """
     found: dict[str, list[dict[str, Any]]] = {"tracers": [], "nuclides": [], "ages": [], "scanners": []}
     tied_to_scanners = input_scale(record, in_suv) == "scanner-suv"
     for exam in record.exams:
@@ -54,3 +64,26 @@ def scope(record: Record, in_suv: bool) -> dict[str, Any]:
                 found[name].append(entry)
     youngest_last = sorted(found["ages"], key=lambda entry: entry["low_years"], reverse=True)
     return found | {"ages": list({entry["evidence"]: entry for entry in youngest_last}.values())}
+
+
+def inherited_limits(origin: str) -> dict[str, Any]:
+    """Return the limits that a model takes over from the run or bundle that it starts from, as a [card] table.
+
+    They are the `limits` in words, the limits of the `checks`, and those on the geometry. The tracers, ages and
+    scanners come from the new cohort instead.
+    """
+    if (Path(origin) / RECORD).is_file():
+        record = read_record(Path(origin))
+        card = over_inherited(record.inherited, record.recipe.card)
+    else:
+        card = find_bundle(origin).card.model_dump(mode="json")
+    geometry = {name: value for name, value in card.get("scope", {}).items() if name in GEOMETRY_LIMITS}
+    return {"limits": card.get("limits", []), "checks": card.get("checks", {}), "scope": geometry}
+
+
+def over_inherited(inherited: dict[str, Any], card: dict[str, Any]) -> dict[str, Any]:
+    """Lay a [card] table over the inherited one. Its `limits` are added to the inherited ones."""
+    merged = merge(inherited, card)
+    if isinstance(own := card.get("limits"), list):  # anything else is refused when the card is checked
+        merged["limits"] = [*(limit for limit in inherited.get("limits", []) if limit not in own), *own]
+    return merged

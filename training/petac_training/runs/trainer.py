@@ -12,36 +12,36 @@ from torch import Tensor
 
 from petac_training.method import Batch, Method
 from petac_training.recipe import Schedule
-from petac_training.runs.team import Team
+from petac_training.runs.processes import ProcessGroup
 
 
 @dataclass
-class Position:
+class RunState:
     step: int = 0
     seconds: float = 0.0  # of training and validation, over all sittings
     best_error: float = math.inf
 
 
 class Trainer:
-    def __init__(self, method: Method, schedule: Schedule, team: Team) -> None:
-        self.method, self.schedule, self.team = method.to(team.device), schedule, team
+    def __init__(self, method: Method, schedule: Schedule, processes: ProcessGroup) -> None:
+        self.method, self.schedule, self.processes = method.to(processes.device), schedule, processes
         for parameter in method.parameters():
-            parameter.data = team.place(parameter.data)
+            parameter.data = processes.to_device(parameter.data)
         self.optimisers = method.optimisers()
         self._all = [optimiser for group in self.optimisers.values() for optimiser in group]
         self._rates = [group["lr"] for group in self._groups()]
-        self.position = Position()
+        self.position = RunState()
 
     def step(self, batch: Batch, fraction: float) -> dict[str, float]:
         # Seeded by the step, so that a resumed run draws the same dropout as one that never stopped.
-        seed = np.random.SeedSequence([self.schedule.seed, self.position.step, self.team.rank])
+        seed = np.random.SeedSequence([self.schedule.seed, self.position.step, self.processes.rank])
         torch.manual_seed(int(seed.generate_state(1)[0]))
         for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * self.method.rate(fraction)
         updates = self.method.updates(self._placed(batch))
         losses: dict[str, float] = {}
         while True:
-            with self.team.autocast(self.schedule.mixed_precision):
+            with self.processes.autocast(self.schedule.mixed_precision):
                 update = next(updates, None)
             if update is None:
                 break
@@ -59,7 +59,7 @@ class Trainer:
         loss = torch.stack([term.float() for term in terms.values()]).sum()
         loss.backward(inputs=parameters)
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        self.team.average(gradients)
+        self.processes.average(gradients)
         norm = torch.nn.utils.get_total_norm(gradients)
         if not (norm + loss.detach()).isfinite():
             raise FloatingPointError(
@@ -75,12 +75,12 @@ class Trainer:
     @torch.no_grad()
     def validate(self, exams: Iterable[Iterable[Batch]]) -> dict[str, float]:
         """Each error's mean over the exams of all processes."""
-        self.team.average(buffer for buffer in self.method.buffers() if buffer.is_floating_point())
+        self.processes.average(buffer for buffer in self.method.buffers() if buffer.is_floating_point())
         self.method.eval()
         mine = [self._errors(batches) for batches in exams]
         self.method.train()
         values = defaultdict(list)
-        for exam in (exam for share in self.team.gather(mine) for exam in share):
+        for exam in (exam for share in self.processes.all_gather(mine) for exam in share):
             for name, value in exam.items():
                 values[name].append(value)
         return {name: float(np.nanmean(found)) for name, found in values.items()}
@@ -88,7 +88,7 @@ class Trainer:
     def _errors(self, batches: Iterable[Batch]) -> dict[str, float]:
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
         for batch in batches:
-            with self.team.autocast(self.schedule.mixed_precision):
+            with self.processes.autocast(self.schedule.mixed_precision):
                 for name, parts in self.method.errors(self._placed(batch)).items():
                     sums[name] += [float(part) for part in parts]
         return {name: float(total / weight) if weight else math.nan for name, (total, weight) in sums.items()}
@@ -116,10 +116,10 @@ class Trainer:
         self.method.load_state_dict(state["method"])
         for optimiser, saved in zip(self._all, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
-        self.position = Position(**state["position"])
+        self.position = RunState(**state["position"])
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimiser in self._all for group in optimiser.param_groups]
 
     def _placed(self, batch: Batch) -> dict[str, Tensor]:
-        return {name: self.team.place(tensor) for name, tensor in batch.items()}
+        return {name: self.processes.to_device(tensor) for name, tensor in batch.items()}
