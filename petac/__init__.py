@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from petac_imaging.dicom import Series
     from petac_imaging.nifti import NiftiScan
     from petac_models.model import Model
-    from petac_worker.pipeline.batch import Batch
+    from petac_worker.pipeline.run import RunOutcome
 
     Input = str | PathLike[str] | Series | NiftiScan
 
@@ -31,7 +31,7 @@ def read_series(
     injection_time: str | None = None,
     height_m: float | None = None,
 ) -> Series | NiftiScan:
-    """The series with that UID in a folder, file or zip; else its only NAC PET; else its only PET or CT.
+    """Read the headers of one series in a folder, file or zip: that UID, else the only NAC, else the only PET or CT.
 
     The result has `.volume()` and `.facts`. A NIfTI file is taken as a PET in `units`: proportional, bqml or suv.
     """
@@ -50,7 +50,7 @@ def read_series(
 
 
 def load_model(name_or_folder: str | PathLike[str] = "default", device: str = "auto") -> Model:
-    """An installed model or a bundle's folder, self-tested on `device`: auto, cpu, cuda or cuda:N."""
+    """Load an installed model or a bundle's folder, and self-test it on `device`: auto, cpu, cuda or cuda:N."""
     from petac_models.model import load_model
 
     return load_model(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder), device)
@@ -67,28 +67,50 @@ def run(
     ct_grid: str | int = "pet",
     device: str = "auto",
     override: bool = False,
+    table: str | PathLike[str] | Series | None = None,
+    time_of_flight: bool | None = None,
+    scatter_corrected: bool | None = None,
+    septa: bool | None = None,
     units: str | None = None,
     weight_kg: float | None = None,
     dose_mbq: float | None = None,
     injection_time: str | None = None,
     height_m: float | None = None,
     progress: Progress = no_progress,
-) -> Batch:
-    """What `petac run` does. Raises Refusal where the only scan is refused; of several, see `Batch.refused`."""
+) -> RunOutcome:
+    """Correct each NAC PET in `inputs` into the folder `output`, as `petac run` does.
+
+    Raises Refusal where the only scan is refused. Of several scans, the outcome's `refused` lists those refusals.
+    A scan that a check stops is refused too, and leaves report.json and preview.png.
+    """
+    from dataclasses import replace
+
     from petac_imaging.dicom import Supplied
-    from petac_worker.pipeline.batch import run_batch
-    from petac_worker.pipeline.inputs import gather
+    from petac_worker.pipeline.inputs import gather, read_table
     from petac_worker.pipeline.options import Options
+    from petac_worker.pipeline.run import run_scans
 
     def load() -> Model:
         return load_model(model, device) if isinstance(model, str | PathLike) else model
 
     names = outputs.split(",") if isinstance(outputs, str) else outputs
-    options = Options(None if names is None else tuple(name.strip() for name in names), format, str(ct_grid), override)
+    options = Options(
+        outputs=None if names is None else tuple(name.strip() for name in names),
+        format=format,
+        ct_grid=str(ct_grid),
+        override=override,
+        time_of_flight=time_of_flight,
+        scatter_corrected=scatter_corrected,
+        septa=septa,
+    )
     several = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
     given = [Path(one) if isinstance(one, str | PathLike) else one for one in several]
     gathered = gather(given, series, Supplied(weight_kg, dose_mbq, injection_time, height_m), units, progress)
-    batch = run_batch(gathered, load, Path(output), options, progress)
-    if not batch.results and len(batch.refused) == 1:
-        raise batch.refused[0]
-    return batch
+    if table is not None:
+        options = replace(
+            options, table=read_table(Path(table) if isinstance(table, str | PathLike) else table, progress)
+        )
+    outcome = run_scans(gathered, load, Path(output), options, progress)
+    if not outcome.results and len(outcome.refused) == 1:
+        raise outcome.refused[0]
+    return outcome

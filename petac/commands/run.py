@@ -21,6 +21,21 @@ def command(
     override: Annotated[
         bool, typer.Option("--override", help="Run a scan outside the model's card. The output records it.")
     ] = False,
+    table: Annotated[
+        Path | None,
+        typer.Option(metavar="CT", help="Any CT from this scanner, as DICOM or NIfTI, to take the patient table from."),
+    ] = None,
+    time_of_flight: Annotated[
+        bool | None,
+        typer.Option("--time-of-flight/--no-time-of-flight", help="How the NAC was reconstructed, if it does not say."),
+    ] = None,
+    scatter_corrected: Annotated[
+        bool | None,
+        typer.Option("--scatter-corrected/--no-scatter-corrected", help="Whether scatter was subtracted, likewise."),
+    ] = None,
+    septa: Annotated[
+        bool | None, typer.Option("--septa/--no-septa", help="Whether it was acquired in 2D, likewise.")
+    ] = None,
     units: Annotated[
         Literal["proportional", "bqml", "suv"] | None, typer.Option(help="Of a NIfTI input. [default: proportional]")
     ] = None,
@@ -34,7 +49,7 @@ def command(
     from petac.cli import EXIT_REFUSED
 
     with bad_options_as_wrong_call(), progress_bars() as progress:
-        batch = petac.run(
+        outcome = petac.run(
             inputs,
             folder,
             model=model,
@@ -44,6 +59,10 @@ def command(
             ct_grid=ct_grid,
             device=device,
             override=override,
+            table=table,
+            time_of_flight=time_of_flight,
+            scatter_corrected=scatter_corrected,
+            septa=septa,
             units=units,
             weight_kg=weight_kg,
             dose_mbq=dose_mbq,
@@ -51,9 +70,9 @@ def command(
             height_m=height_m,
             progress=progress,
         )
-    for line in batch.passed_over:
+    for line in outcome.passed_over:
         typer.echo(f"Passed over {line}")
-    for result in batch.results:
+    for result in outcome.results:
         report = result.report
         typer.echo(f"{report['source']['label']} -> {result.folder}")
         for written in report["outputs"].values():
@@ -61,7 +80,7 @@ def command(
             typer.echo(f"  {written['path']}: {count}{written['unit']}")
         for line in (*(f"Overridden: {text}" for text in report["overridden"]), *report["notes"]):
             typer.echo(f"  {line}")
-    for refusal in batch.refused:
+    for refusal in outcome.refused:
         typer.echo(refusal.message, err=True)
-    if batch.refused:
+    if outcome.refused:
         raise typer.Exit(EXIT_REFUSED)

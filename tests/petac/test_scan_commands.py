@@ -9,14 +9,17 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 
+from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.nifti import read_nifti, write_nifti
 from petac_imaging.volume import Unit
 from petac_models.bundles import registry
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import petac
-from tests.support.scans import assert_same_in_patient_space, read_one, small_series, small_volume
+from tests.support.repackaging import zipped
+from tests.support.scans import assert_same_in_patient_space, ct_with_table, read_one, small_series, small_volume
 
 MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 
@@ -26,6 +29,7 @@ def bundles(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundles")
     tiny_bundle(folder / "default", name="default")
     tiny_bundle(folder / "needs-suv", name="needs-suv", correction="direct")
+    tiny_bundle(folder / "strict", name="strict", checks={"body_area_cm2": (1000, None)})
     return folder
 
 
@@ -100,6 +104,75 @@ def test_bad_series_do_not_stop_the_others(tmp_path, exam):
     assert (tmp_path / "one" / "report.json").exists()
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_stopped_scan_says_where_to_look_and_its_folder_takes_any_later_run(tmp_path, exam):
+    small_series(tmp_path / "second", exam="second")
+    one, two = ["exam"], ["exam", "second"]
+    for number, (first, then) in enumerate([(one, one), (one, ["second"]), (one, two), (two, one), (two, two)]):
+        out = tmp_path / f"out{number}"
+        done = petac("run", *first, "-o", out, "--model", "strict")
+        pictures = re.findall(r"No series was written. (\S+) shows why", done.stderr)
+        assert done.returncode == 3 and len(pictures) == len(done.stderr.splitlines()) == len(first)
+        assert all(names_in(Path(picture).parent) == ["preview.png", "report.json"] for picture in pictures)
+        assert petac("run", *then, "-o", out).returncode == 0
+        results = [out] if len(then) == 1 else list(out.iterdir())
+        assert len(results) == len(then)
+        for folder in results:
+            assert "stopped" not in json.loads((folder / "report.json").read_text())
+            assert len(list(folder.glob("ac/*.dcm"))) == 6
+
+
+def test_the_table_comes_from_a_ct_however_it_is_saved_and_nothing_else_of_that_ct_does(tmp_path):
+    write_phantom_series(ct_with_table(), tmp_path / "study" / "ct", "ct", exam="someone-else")
+    small_series(tmp_path / "study" / "pet", exam="someone-else")
+    write_nifti(ct_with_table(), tmp_path / "ct.nii.gz")
+    write_nifti(ct_with_table(board_hu=0), tmp_path / "thicker.nii.gz")
+    zipped(tmp_path / "study" / "ct", tmp_path / "ct.zip")
+
+    def run(name, *table):
+        assert petac("run", "exam", "-o", name, *table).returncode == 0
+        report = json.loads((tmp_path / name / "report.json").read_text())
+        return report["options"]["table"], report["outputs"]["ac"]["series_uid"]
+
+    same = {run(f"out{n}", "--table", ct) for n, ct in enumerate(("study", "study/ct", "ct.zip", "ct.nii.gz"))}
+    [(fingerprint, uid)] = same
+    others = [run("usual"), run("thicker", "--table", "thicker.nii.gz")]
+    assert others[0][0] is None and len({uid, others[0][1], others[1][1]}) == 3
+    assert fingerprint in pydicom.dcmread(tmp_path / "out0" / "ac" / "0001.dcm").DerivationDescription
+    ct = pydicom.dcmread(tmp_path / "study" / "ct" / "0001.dcm")
+    written = b"".join(path.read_bytes() for path in (tmp_path / "out0").rglob("*") if path.is_file())
+    for keyword in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "FrameOfReferenceUID"):
+        assert ct[keyword].value.encode() not in written
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("exam/ac", "The CT for the table: It holds no CT series"),
+        ("two", "The CT for the table: It holds 2 CT series"),
+        ("absent", "The CT for the table: absent does not exist"),
+        ("no-table.nii", "the whole table in view"),
+    ],
+)
+def test_a_ct_without_one_table_is_refused(tmp_path, table, words):
+    for name in "ab":
+        small_series(tmp_path / "two" / name, "ct", exam=name)
+    write_nifti(ct_with_table(board_hu=-1000), tmp_path / "no-table.nii")
+    done = petac("run", "exam", "-o", "out", "--table", table)
+    assert done.returncode == 3 and words in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_a_nifti_scan_is_told_how_it_was_acquired(tmp_path):
+    write_nifti(small_volume(), tmp_path / "nac.nii")
+    assert petac("run", "nac.nii", "-o", "out", "--time-of-flight", "--no-scatter-corrected").returncode == 0
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert report["supplied"] == {"time_of_flight": True, "scatter_corrected": False}
+    assert report["supplied"].items() <= report["source"].items()
+
+
 def test_run_keeps_out_of_a_folder_in_use(exam):
     before = sorted(exam.rglob("*"))
     done = petac("run", "exam", "-o", "exam")
@@ -147,6 +220,7 @@ def test_convert(tmp_path, exam):
 
 def test_the_examples_in_the_manual(tmp_path, capsys):
     write_nifti(small_volume(), tmp_path / "nac.nii.gz")
+    write_phantom_series(ct_with_table(), tmp_path / "any-ct", "ct", exam="someone-else")
     commands = "".join(re.findall(r"```sh\n(.*?)```", MANUAL.read_text(), re.S)).splitlines()
     assert len(commands) >= 8
     for command in commands:

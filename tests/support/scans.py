@@ -16,6 +16,13 @@ def small_volume(shape=(6, 10, 12), unit=Unit.BQ_PER_ML, seed=0):
     return Volume(array, Grid(shape, (3.0, 4.0, 5.0), (-31.0, -17.0, -100.0)), unit)
 
 
+def ct_with_table(board_hu=-500):
+    """A block of water, 1 cm above a board of 40 x 3 cm."""
+    hu = np.full((6, 40, 48), -1000, np.float32)
+    hu[:, 8:28, 10:38], hu[:, 29:32, 4:44] = 0, board_hu
+    return Volume(hu, Grid(hu.shape, (10.0, 10.0, 10.0)), Unit.HU)
+
+
 def edit_series(folder, change=None, **attributes):
     """Set attributes in every file (None deletes one), then call `change(dataset, index)`."""
     for index, path in enumerate(sorted(folder.iterdir())):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from datetime import date
 
 import numpy as np
@@ -8,17 +9,28 @@ import pytest
 from PIL import Image
 
 from petac_imaging.dicom import Supplied
+from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.nifti import read_nifti
+from petac_imaging.physics.table import measure_table
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
 from petac_models.bundles.scope import Entry, Scope
 from petac_models.calibration import Calibration, save_calibration
+from petac_models.correction import Stopped
 from petac_models.model import load_model
 from petac_worker.pipeline.options import Options
 from petac_worker.pipeline.process import process
 from tests.support.bundles import tiny_bundle
 from tests.support.repackaging import POSITIONS, reposition, transcode, zipped
-from tests.support.scans import assert_same_in_patient_space, edit_series, read_one, small_series, upright
+from tests.support.scans import (
+    assert_same_in_patient_space,
+    ct_with_table,
+    edit_series,
+    read_one,
+    small_series,
+    small_volume,
+    upright,
+)
 
 
 @pytest.fixture(scope="module")
@@ -167,3 +179,63 @@ def test_only_the_same_result_is_ever_replaced(nac, model, tmp_path):
 def test_a_corrected_series_is_refused_however_it_is_handed_in(model, tmp_path):
     with pytest.raises(Refusal, match="already corrected"):
         process(read_one(small_series(tmp_path / "ac", "ac")), model, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("check", "limits", "code", "fill"),
+    [("body_contrast", (0.2, None), "no_body", 0), ("body_area_cm2", (1000, None), "no_body", 900)],
+)
+def test_a_stopped_scan_leaves_a_report_and_a_red_picture_and_no_series(model, tmp_path, check, limits, code, fill):
+    strict = load_model(tiny_bundle(tmp_path / "strict", checks={check: limits}), "cpu", exact=True)
+    volume = small_volume()
+    write_phantom_series(volume.with_array(np.full_like(volume.array, fill)), tmp_path / "flat")
+    out = tmp_path / "out"
+    with pytest.raises(Stopped) as raised:
+        process(read_one(tmp_path / "flat"), strict, out)
+    assert sorted(path.name for path in out.iterdir()) == ["preview.png", "report.json"]
+    report = json.loads((out / "report.json").read_text())
+    assert report["stopped"] == {"code": code, "message": raised.value.message, "checks": [check]}
+    assert report["outputs"] == {} and [(one["name"], one["passed"]) for one in report["checks"]] == [(check, False)]
+
+    def red_share(folder):
+        red, green, _ = np.asarray(Image.open(folder / "preview.png"), int)[:60].T
+        return (red > green + 100).mean()
+
+    assert red_share(out) > 0.8
+    process(read_one(small_series(tmp_path / "nac")), model, out)
+    assert red_share(out) == 0
+
+    result = content(out)
+    with pytest.raises(Refusal, match=check) as raised:
+        process(read_one(tmp_path / "flat"), strict, out)
+    assert content(out) == result and raised.value.code == code and not isinstance(raised.value, Stopped)
+
+
+def test_a_silent_header_is_told_of_the_acquisition_and_a_clear_one_is_not_contradicted(model, tmp_path):
+    silent = read_one(small_series(tmp_path / "silent", CorrectedImage=None, CollimatorType=None))
+    uids = {process(silent, model, tmp_path / "untold")["outputs"]["ac"]["series_uid"]}
+    for name in ("time_of_flight", "scatter_corrected", "septa"):
+        report = process(silent, model, tmp_path / name, Options(**{name: True}))
+        assert report["source"][name] is True and not getattr(silent.facts, name)
+        assert f"Supplied by the user: {name}=True" in first(tmp_path / name / "ac").DerivationDescription
+        uids.add(report["outputs"]["ac"]["series_uid"])
+    assert len(uids) == 4
+
+    clear = read_one(small_series(tmp_path / "clear", ReconstructionMethod="PSF+TOF 3i21s", CollimatorType="NONE"))
+    process(clear, model, tmp_path / "agreed", Options(time_of_flight=True, septa=False))
+    for option in ({"time_of_flight": False}, {"scatter_corrected": True}, {"septa": True}):
+        with pytest.raises(Refusal, match="Its header says"):
+            process(clear, model, tmp_path / "out", Options(**option))
+
+
+@pytest.mark.parametrize("scale", [7, None])
+def test_what_a_calibrations_scale_makes_up_for_is_not_corrected_twice(model, tmp_path, scale):
+    series = read_one(small_series(tmp_path / "nac", Units="PROPCPS" if scale else "BQML"))
+    measured = {"limits_of_agreement_percent": (-5, 5), "exams": 10, "measured_on": date(2025, 1, 1), "accepted": True}
+    save_calibration(
+        tmp_path, Calibration(scanner=series.facts.scanner, model_sha256=model.card.sha256, scale=scale, **measured)
+    )
+    for name, value in {"table": measure_table(ct_with_table()), "time_of_flight": True}.items():
+        with pytest.raises(Refusal, match=r"false SUV\. Leave out") if scale else nullcontext():
+            process(series, model, tmp_path / name, Options(**{name: value}), data_dir=tmp_path)
+        assert (tmp_path / name).exists() == (scale is None)

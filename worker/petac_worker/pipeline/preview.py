@@ -1,4 +1,7 @@
-"""The picture of a result: NAC, synthetic CT and corrected PET side by side, above the scores of the checks."""
+"""The picture of a result: NAC, synthetic CT and corrected PET side by side, above the scores of the checks.
+
+The picture of a stopped scan has a red banner with the reason, and a stamp on each image that petac made.
+"""
 
 import itertools
 import textwrap
@@ -11,7 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from petac_imaging.dicom.kind import WARNING
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume, triple
-from petac_models.correction import Check, Correction
+from petac_models.checks.check import Check
+from petac_models.correction import Correction
 
 _PANEL = 380
 _TALLEST = 760
@@ -19,14 +23,17 @@ _MARGIN = 14
 _LINE = 20
 _CT_WINDOW_HU = (-1000.0, 700.0)
 _BACKGROUND, _TEXT, _PASSED, _ALERT = "#14171c", "#e6e8eb", "#7fd49a", "#ffb454"
+_STOP, _ON_STOP = "#b3141f", "#ffffff"
 
 
-def write_preview(nac: Volume, correction: Correction, model_name: str, path: Path) -> None:
-    """It shows nothing that identifies the patient."""
+def write_preview(
+    nac: Volume, correction: Correction, model_name: str, path: Path, stopped_because: str | None = None
+) -> None:
+    """Write the picture as a PNG file. It shows nothing that identifies the patient."""
     named = {"Uncorrected PET": nac, "Synthetic CT": correction.sct, "Corrected PET": correction.ac}
     volumes = {title: volume for title, volume in named.items() if volume is not None}
     planes = _planes(nac)
-    width = _MARGIN + len(volumes) * (_PANEL + _MARGIN)
+    width = _MARGIN + max(len(volumes), 2) * (_PANEL + _MARGIN)
     lines = _lines(correction, characters=width // 8)
     text_top = 3 * _LINE + _MARGIN + sum(plane.shape[0] * plane.shape[1] + _MARGIN for plane in planes)
     picture = Image.new("RGB", (width, text_top + len(lines) * _LINE + _MARGIN), _BACKGROUND)
@@ -35,18 +42,46 @@ def write_preview(nac: Volume, correction: Correction, model_name: str, path: Pa
     for column, (title, volume) in enumerate(volumes.items()):
         left, top = _MARGIN + column * (_PANEL + _MARGIN), 3 * _LINE + _MARGIN
         images, scale = _images(volume, planes)
-        draw.text((left, top - _LINE - 4), f"{title}, {scale}", _TEXT, font)
+        rejected = stopped_because is not None and volume is not nac
+        draw.text((left, top - _LINE - 4), f"{title}, {'rejected' if rejected else scale}", _TEXT, font)
         for image in images:
-            picture.paste(image, (left, top))
+            picture.paste(_stamped(image) if rejected else image, (left, top))
             draw.text((left + 5, top + 3), "R", "#8a8f98", font)
             top += image.height + _MARGIN
     for row, (text, colour) in enumerate(lines):
         draw.text((_MARGIN, text_top + row * _LINE), text, colour, font)
+    if stopped_because is not None:
+        picture = _under_banner(picture, correction.checks, stopped_because)
     picture.save(path, compress_level=1)
 
 
+def _stamped(image: Image.Image) -> Image.Image:
+    """Return the image with a red frame and a stamp, which it keeps when it is cut out of the picture."""
+    image = image.convert("RGB")
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((0, 0, image.width - 1, image.height - 1), outline=_STOP, width=3)
+    draw.rectangle((0, image.height - _LINE - 2, image.width, image.height), _STOP)
+    draw.text((image.width // 2, image.height - 4), "STOPPED: NOT A RESULT", _ON_STOP, ImageFont.load_default(14), "md")
+    return image
+
+
+def _under_banner(picture: Image.Image, checks: Sequence[Check], reason: str) -> Image.Image:
+    """Return the picture below a red banner that names the failed checks and gives the reason."""
+    failed = ", ".join(check.name.replace("_", " ") for check in checks if not check.passed)
+    lines = [(line, 26) for line in textwrap.wrap(f"STOPPED by the check of {failed}", picture.width // 15)]
+    lines += [(line, 16) for line in textwrap.wrap(f"No series was made. {reason}", picture.width // 9)]
+    height = 2 * _MARGIN + sum(size + 8 for _, size in lines)
+    whole = Image.new("RGB", (picture.width, height + picture.height), _STOP)
+    whole.paste(picture, (0, height))
+    draw, top = ImageDraw.Draw(whole), _MARGIN
+    for line, size in lines:
+        draw.text((_MARGIN, top), line, _ON_STOP, ImageFont.load_default(size))
+        top += size + 8
+    return whole
+
+
 def _planes(nac: Volume) -> list[Grid]:
-    """A coronal and an axial plane through the middle of the body, in patient space whatever the scan's axes."""
+    """Return a coronal and an axial plane through the middle of the body, upright whatever the scan's axes."""
     strides = np.maximum(np.divide(nac.grid.shape, 48).astype(int), 1)
     coarse = nac.array[:: strides[0], :: strides[1], :: strides[2]]
     body = np.argwhere(coarse >= min(coarse.mean(), coarse.max())) * strides
@@ -64,7 +99,7 @@ def _planes(nac: Volume) -> list[Grid]:
 
 
 def _images(volume: Volume, planes: Sequence[Grid]) -> tuple[list[Image.Image], str]:
-    """The volume in each plane, and its grey scale in words."""
+    """Return the volume's image in each plane, and its grey scale in words."""
     arrays = [resample(volume, plane).array.reshape(-1, _PANEL) for plane in planes]
     if volume.unit is Unit.HU:
         black, white = _CT_WINDOW_HU

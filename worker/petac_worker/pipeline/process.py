@@ -1,29 +1,30 @@
 """One scan, from its series to a folder of results."""
 
 import hashlib
-import json
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from petac_imaging.cores import all_cores, meanwhile
 from petac_imaging.dicom import Found, Series, choose_nac
-from petac_imaging.dicom.writing.derived import Derivation
-from petac_imaging.nifti import NiftiScan
+from petac_imaging.dicom.kind import WARNING
+from petac_imaging.dicom.writing.derived import Derivation, write_corrected_pet, write_synthetic_ct
+from petac_imaging.nifti import NiftiScan, write_nifti
+from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_models.calibration import find_calibration
-from petac_models.correction import Correction, correct
+from petac_imaging.volume import Unit, Volume
+from petac_models.calibration import Calibration, find_calibration
+from petac_models.correction import Correction, Stopped, correct
 from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
-from petac_worker.pipeline.account import notes_on_scale, remarks, report_of, true_suv_factor
 from petac_worker.pipeline.identity import result_key
-from petac_worker.pipeline.inputs import Scan
+from petac_worker.pipeline.inputs import Scan, with_acquisition
 from petac_worker.pipeline.options import OUTPUTS, Options
-from petac_worker.pipeline.outputs import write_as_dicom, write_as_nifti
+from petac_worker.pipeline.output_folder import PREVIEW, check_free, holds_result, publishing, write_report
 from petac_worker.pipeline.preview import write_preview
-from petac_worker.pipeline.publishing import PREVIEW, REPORT, check_free, published
+from petac_worker.pipeline.report import notes_on_scale, remarks, report_of, true_suv_factor
 
 
 @all_cores()
@@ -36,50 +37,66 @@ def process(
     data_dir: Path | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Fill `folder` and return the content of its report. A Refusal, or any other exception, leaves nothing."""
+    """Correct one scan, write its outputs, picture and report into `folder`, and return the report.
+
+    If a check stops the scan, this raises Stopped, and `folder` holds the picture and a report whose `stopped` says
+    why. Any other Refusal, and any other exception, leaves nothing.
+    """
     started = time.perf_counter()
-    options = _settled(options or Options(), scan, model)
+    options = _with_defaults(options or Options(), scan, model)
     outputs = options.outputs or ()
     calibration = None
     if isinstance(scan, Series):
         choose_nac(Found([scan], []))
         calibration = find_calibration(data_dir or default_data_dir(), scan.facts.scanner, model.card.sha256)
+    stated_facts, scan = scan.facts, with_acquisition(scan, options.acquisition)
+    _refuse_what_spoils_calibration(scan, calibration, options, facts_changed=scan.facts != stated_facts)
     nac = scan.volume(progress)
     read = time.perf_counter()
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
     scale = calibration.scale if calibration else None
-    with meanwhile(result_key, scan, nac, model, calibration) as hashing:
+    with meanwhile(result_key, scan, nac, model, calibration, options.table) as hashing:
         try:
             correction = correct(
-                model, nac, scan.facts, wanted, override=options.override, scale=scale, progress=progress
+                model,
+                nac,
+                scan.facts,
+                wanted,
+                override=options.override,
+                scale=scale,
+                table=options.table,
+                progress=progress,
             )
         except Refusal as refusal:
-            raise Refusal(refusal.code, f"{scan.label}: {refusal.message}") from refusal
+            message = f"{scan.label}: {refusal.message}"
+            if not isinstance(refusal, Stopped) or holds_result(folder):  # an earlier result is never replaced
+                raise Refusal(refusal.code, message) from refusal
+            stopped = Stopped(refusal.code, message, refusal.correction)
+            _publish_stop(stopped, report_of(scan, nac, model, calibration, options, stopped.correction), nac, folder)
+            raise stopped from None
     key = hashing.result()
-    result_id = hashlib.sha256(f"{key} {options}".encode()).hexdigest()[:32]
+    result_id = hashlib.sha256(f"{key} {options.for_report()}".encode()).hexdigest()[:32]
     check_free(folder, result_id)
     correction = replace(correction, notes=(*correction.notes, *notes_on_scale(scan, correction.ac)))
     corrected = time.perf_counter()
 
     card = model.card
-    derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration))
-    report = report_of(scan, nac, model, calibration, correction) | {"result_id": result_id, "options": asdict(options)}
-    with published(folder) as draft:
+    derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration, options))
+    report = report_of(scan, nac, model, calibration, options, correction) | {"result_id": result_id}
+    with publishing(folder, result_id) as draft:
         with meanwhile(write_preview, nac, correction, card.name, draft / PREVIEW):
             report["outputs"] = {
-                name: _write(name, correction, scan, derivation, draft, options, progress) for name in outputs
+                name: _write_output(name, correction, scan, derivation, draft, options, progress) for name in outputs
             }
         done = time.perf_counter()
         timings_s = {"read": read - started, **correction.timings_s, "write": done - corrected, "total": done - started}
         report["timings_s"] = {stage: round(seconds, 3) for stage, seconds in timings_s.items()}
-        text = json.dumps(report, indent=2)
-        (draft / REPORT).write_text(text + "\n", encoding="utf-8")
-    return json.loads(text)
+        return write_report(draft, report)
 
 
-def _settled(options: Options, scan: Scan, model: Model) -> Options:
-    """With the defaults filled in, and the outputs in one order."""
+def _with_defaults(options: Options, scan: Scan, model: Model) -> Options:
+    """Return the options with the defaults for this scan and model filled in, and the outputs in one order."""
     outputs = tuple(name for name in OUTPUTS if name in (options.outputs or model.card.outputs))
     format_ = options.format or ("dicom" if isinstance(scan, Series) else "nifti")
     if format_ == "dicom" and isinstance(scan, NiftiScan):
@@ -91,19 +108,78 @@ def _settled(options: Options, scan: Scan, model: Model) -> Options:
     return replace(options, outputs=outputs, format=format_)
 
 
-def _write(
+def _refuse_what_spoils_calibration(
+    scan: Scan, calibration: Calibration | None, options: Options, facts_changed: bool
+) -> None:
+    """Refuse options that mend an error which the calibration's scale mends too, since the SUV would be false."""
+    if calibration is None or calibration.scale is None:
+        return
+    if options.table:
+        fitted, remedy = "with the usual table", "--table"
+    elif facts_changed:
+        fitted, remedy = "on the headers as they are", "the options on time of flight, scatter and septa"
+    else:
+        return
+    raise Refusal(
+        "bad_option",
+        f"{scan.label}: This scanner's calibration was fitted {fitted}, and makes up for that already. Correcting "
+        f"twice would give a false SUV. Leave out {remedy}. Or, for proportional units, set PETAC_DATA_DIR to a folder "
+        "without that calibration.",
+    )
+
+
+def _publish_stop(stopped: Stopped, report: dict[str, Any], nac: Volume, folder: Path) -> None:
+    """Leave the picture and the report of a scan that a check has stopped, and no series."""
+    failed = [check.name for check in stopped.correction.checks if not check.passed]
+    report |= {"stopped": {"code": stopped.code, "message": stopped.message, "checks": failed}}
+    with publishing(folder, None) as draft:
+        # The label is left out of the picture, since a series description is free text.
+        reason = stopped.message.removeprefix(f"{report['source']['label']}: ")
+        write_preview(nac, stopped.correction, report["model"]["name"], draft / PREVIEW, stopped_because=reason)
+        write_report(draft, report)
+
+
+def _write_output(
     name: str,
     correction: Correction,
     scan: Scan,
     derivation: Derivation,
-    draft: Path,
+    folder: Path,
     options: Options,
     progress: Progress,
 ) -> dict[str, Any]:
+    """Write one output in the format that was asked for, and return its entry for the report."""
     volume = correction.ac if name == "ac" else correction.sct
     assert volume is not None
     if isinstance(scan, Series) and options.format == "dicom" and name != "mu":
-        written = write_as_dicom(name, volume, scan, derivation, draft, options.ct_grid, progress)
+        entry = _write_dicom(name, volume, scan, derivation, folder, options.ct_grid, progress)
     else:
-        written = write_as_nifti(name, volume, derivation, draft, progress)
-    return written | {"suv_factor": true_suv_factor(scan, volume)}
+        entry = _write_nifti(name, volume, derivation, folder, progress)
+    return entry | {"suv_factor": true_suv_factor(scan, volume)}
+
+
+def _write_dicom(
+    name: str, volume: Volume, source: Series, derivation: Derivation, folder: Path, ct_grid: str, progress: Progress
+) -> dict[str, Any]:
+    if name == "sct":
+        matrix = None if ct_grid == "pet" else int(ct_grid)
+        written = write_synthetic_ct(volume, source, derivation, folder / name, matrix, progress)
+    else:
+        written = write_corrected_pet(volume, source, derivation, folder / name, progress)
+    return {
+        "path": name,
+        "unit": volume.unit.value,
+        "files": len(written.paths),
+        "series_uid": written.series_uid,
+        "sop_class_uid": written.sop_class_uid,
+    }
+
+
+def _write_nifti(name: str, volume: Volume, derivation: Derivation, folder: Path, progress: Progress) -> dict[str, Any]:
+    if name == "mu":
+        volume = volume.with_array(hu_to_mu(volume.array), Unit.MU_PER_CM)
+    model = f"petac model {derivation.model_name} {derivation.model_version}, {derivation.model_sha256}."
+    path = folder / f"{name}.nii.gz"
+    write_nifti(volume, path, " ".join([f"{WARNING}: {name} ({volume.unit}).", model, *derivation.remarks]))
+    progress(f"writing {path.name}", 1, 1)
+    return {"path": path.name, "unit": volume.unit.value, "files": 1, "series_uid": None, "sop_class_uid": None}

@@ -2,20 +2,23 @@
 
 from dataclasses import asdict
 from importlib.metadata import version
+from math import isfinite
 from typing import Any
 
 from petac_imaging.dicom import Series
 from petac_imaging.volume import Unit, Volume
 from petac_models.calibration import Calibration
+from petac_models.checks.check import Check
 from petac_models.correction import Correction
 from petac_models.model import Model
 from petac_worker.pipeline.inputs import Scan
+from petac_worker.pipeline.options import Options
 
 FORMAT_VERSION = 1
 
 
 def notes_on_scale(scan: Scan, ac: Volume | None) -> tuple[str, ...]:
-    """Why the corrected PET gives no SUV, if it does not, and what would mend that."""
+    """Return a note on why the corrected PET has no SUV and what would mend that, or nothing if it has one."""
     if ac is None or true_suv_factor(scan, ac):
         return ()
     if ac.unit is Unit.PROPORTIONAL:
@@ -28,27 +31,35 @@ def notes_on_scale(scan: Scan, ac: Volume | None) -> tuple[str, ...]:
 
 
 def true_suv_factor(scan: Scan, volume: Volume) -> float | None:
+    """Return the SUVbw for a value of 1 in an output, or None if its values are no true activity."""
     if volume.unit is Unit.SUV_BW:
         return 1.0
     return scan.facts.suv_factor if volume.unit is Unit.BQ_PER_ML else None
 
 
-def remarks(scan: Scan, correction: Correction, calibration: Calibration | None) -> tuple[str, ...]:
-    """What whoever meets the series in an archive should know."""
+def remarks(scan: Scan, correction: Correction, calibration: Calibration | None, options: Options) -> tuple[str, ...]:
+    """Return the sentences for an output's header, which tell a reader in an archive how it was made."""
     texts = [f"Overridden: {text}" for text in correction.overridden]
     if isinstance(scan, Series) and (record := scan.supplied.record()):
         texts.append(f"{record}.")
+    if options.acquisition:
+        texts.append(
+            f"Supplied by the user: {' '.join(f'{key}={value}' for key, value in options.acquisition.items())}."
+        )
+    if options.table:
+        texts.append(f"Patient table measured from a CT that the user supplied ({options.table.fingerprint}).")
     if calibration and calibration.scale is not None:
         texts.append(f"Scaled by a site calibration of {calibration.scale:.6g}.")
     return (*texts, *correction.notes)
 
 
 def report_of(
-    scan: Scan, nac: Volume, model: Model, calibration: Calibration | None, correction: Correction
+    scan: Scan, nac: Volume, model: Model, calibration: Calibration | None, options: Options, correction: Correction
 ) -> dict[str, Any]:
+    """Return the content of report.json before anything is written: without outputs, and without a `result_id`."""
     facts, card = asdict(scan.facts), model.card
     scanner = facts.pop("scanner")
-    del facts["suv_factor"]  # of an uncalibrated scan it only looks like one; the corrected PET has its own
+    del facts["suv_factor"]  # an uncalibrated scan's factor gives no true SUV, and each output states its own
     source: dict[str, Any] = {
         "label": scan.label,
         "shape": nac.grid.shape,
@@ -63,10 +74,18 @@ def report_of(
         "petac_version": version("petac"),
         "source": source | facts,
         "scanner": scanner,
-        "supplied": scan.supplied.given() if isinstance(scan, Series) else {},
+        "supplied": (scan.supplied.given() if isinstance(scan, Series) else {}) | options.acquisition,
         "model": {"name": card.name, "version": card.version, "sha256": card.sha256, **runtime},
         "calibration": calibration and {"scale": calibration.scale, "fingerprint": calibration.fingerprint},
-        "checks": [asdict(check) for check in correction.checks],
+        "checks": [_check_entry(check) for check in correction.checks],
         "notes": correction.notes,
         "overridden": correction.overridden,
+        "result_id": None,
+        "options": options.for_report(),
+        "outputs": {},
+        "timings_s": {stage: round(seconds, 3) for stage, seconds in correction.timings_s.items()},
     }
+
+
+def _check_entry(check: Check) -> dict[str, Any]:
+    return asdict(check) | {"value": check.value if isfinite(check.value) else None}  # JSON has no NaN
