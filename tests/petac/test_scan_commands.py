@@ -129,7 +129,7 @@ def test_the_table_comes_from_a_ct_however_it_is_saved_and_nothing_else_of_that_
     write_phantom_series(ct_with_table(), tmp_path / "study" / "ct", "ct", exam="someone-else")
     small_series(tmp_path / "study" / "pet", exam="someone-else")
     write_nifti(ct_with_table(), tmp_path / "ct.nii.gz")
-    write_nifti(ct_with_table(board_hu=0), tmp_path / "thicker.nii.gz")
+    write_nifti(ct_with_table(board_hu=-700), tmp_path / "lighter.nii.gz")
     zipped(tmp_path / "study" / "ct", tmp_path / "ct.zip")
 
     def run(name, *table):
@@ -139,7 +139,7 @@ def test_the_table_comes_from_a_ct_however_it_is_saved_and_nothing_else_of_that_
 
     same = {run(f"out{n}", "--table", ct) for n, ct in enumerate(("study", "study/ct", "ct.zip", "ct.nii.gz"))}
     [(fingerprint, uid)] = same
-    others = [run("usual"), run("thicker", "--table", "thicker.nii.gz")]
+    others = [run("usual"), run("lighter", "--table", "lighter.nii.gz")]
     assert others[0][0] is None and len({uid, others[0][1], others[1][1]}) == 3
     assert fingerprint in pydicom.dcmread(tmp_path / "out0" / "ac" / "0001.dcm").DerivationDescription
     ct = pydicom.dcmread(tmp_path / "study" / "ct" / "0001.dcm")
