@@ -29,10 +29,12 @@ sct/, ac/     the synthetic CT and the corrected PET that came back
 preview.png   the three side by side
 report.json   the model, the checks and the timings
 """
+GATEWAY_LOG = "log"
 PATIENCE_S = 900
 
 
 def run_demo(folder: Path, say: Callable[[str], None]) -> None:
+    """Write a simulated exam into `folder`, send its NAC through a gateway, and unpack the result beside it."""
     _make_room(folder)
     with TemporaryDirectory() as scratch, _gateway(Path(scratch)) as connect:
         say("Simulating a PET scan, and starting a gateway and a worker")
@@ -43,7 +45,7 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> None:
         with connect() as client:
             say(f"Sending {len(files)} slices to {client.base_url}/v1/jobs")
             form = [("files", (file.name, file.read_bytes())) for file in files]
-            job = _follow(client, _answer(client.post("/v1/jobs", files=form)).json())
+            job = _follow(client, _answer(client.post("/v1/jobs", files=form)).json(), Path(scratch, GATEWAY_LOG))
             zipfile.ZipFile(BytesIO(_answer(client.get(f"/v1/jobs/{job['id']}/result")).content)).extractall(folder)
     for name, title in (("sct", "Synthetic CT"), ("ac", "Corrected PET")):
         say(f"{title}: {folder / name} ({job['outputs'][name]['files']} slices, {job['outputs'][name]['unit']})")
@@ -64,8 +66,11 @@ def _make_room(folder: Path) -> None:
 
 @contextmanager
 def _gateway(data_dir: Path) -> Iterator[Callable[[], httpx.Client]]:
-    """It starts while the scan is simulated. None of the user's settings apply, so nothing can reach their PACS."""
-    token, log = secrets.token_hex(16), data_dir / "log"
+    """Start `petac serve`, and yield a function that waits for it and returns a client.
+
+    None of the user's settings apply, so nothing can reach their PACS.
+    """
+    token, log = secrets.token_hex(16), data_dir / GATEWAY_LOG
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("PETAC_")}
     environment |= {"PETAC_TOKEN": token, "PETAC_MIN_FREE_MB": "0"}
     command = [sys.executable, "-P", "-m", "petac", "serve", "--port", "0", "--data-dir", str(data_dir)]
@@ -90,13 +95,18 @@ def _gateway(data_dir: Path) -> Iterator[Callable[[], httpx.Client]]:
             server.wait()
 
 
-def _follow(client: httpx.Client, job: dict[str, Any]) -> dict[str, Any]:
+def _follow(client: httpx.Client, job: dict[str, Any], log: Path) -> dict[str, Any]:
+    """Show the job's progress, and return the job once it has succeeded."""
     deadline = monotonic() + PATIENCE_S
     with progress_bars() as progress:
-        while job["status"] in ("queued", "running") and monotonic() < deadline:
+        while job["status"] in ("receiving", "queued", "running") and monotonic() < deadline:
+            # The gateway starts a dead worker again for ever. A death during an attempt is counted, and ends the job.
+            deaths = log.read_bytes().count(b'"event": "worker died"')
+            job = _answer(client.get(f"/v1/jobs/{job['id']}", params={"wait": 0.3})).json()
+            if deaths > job["attempts"] and job["status"] == "queued":
+                raise ChildProcessError("the worker cannot start")
             if job["status"] == "running":
                 progress(job["stage"], job["progress"]["done"], job["progress"]["total"])
-            job = _answer(client.get(f"/v1/jobs/{job['id']}", params={"wait": 0.3})).json()
     if job["status"] != "succeeded":
         raise ChildProcessError(job["error"]["detail"] if job["error"] else f"the job is still {job['status']}")
     return job

@@ -9,10 +9,10 @@ from tests.support.gateway import plain_environment
 from tests.support.tiny_scans import voxels
 
 
-def demo(folder):
-    environment = plain_environment(PETAC_CONFIG="no such file")  # the user's own settings must not apply
+def demo(folder, **variables):
+    environment = plain_environment(PETAC_CONFIG="no such file", **variables)  # the user's own settings must not apply
     command = [sys.executable, "-m", "petac", "demo"]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=400)
 
 
 def test_the_demo_needs_nothing_and_its_pet_is_nearer_the_truth_than_its_input(tmp_path):
@@ -32,3 +32,11 @@ def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
     (mine := tmp_path / "petac-demo" / "ac" / "mine.dcm").parent.mkdir(parents=True)
     mine.touch()
     assert (demo(tmp_path).returncode, mine.exists()) == (3, True)
+
+
+def test_the_demo_ends_with_the_cause_if_its_worker_cannot_start(tmp_path):
+    hook = "import sys\nif 'petac_worker.celery_worker' in sys.orig_argv:\n    sys.modules['celery'] = None\n"
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    ended = demo(tmp_path, PYTHONPATH=str(tmp_path))
+    assert ended.returncode == 1
+    assert "the worker cannot start" in ended.stderr and "ModuleNotFoundError" in ended.stderr
