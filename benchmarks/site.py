@@ -17,7 +17,7 @@ from petac_imaging.volume import Unit
 
 HIDDEN_SCALE = 317
 EXAMS, STEPS = 30, 300
-FIGURES = ("mae_hu", "shape_only_nmse_percent", "shape_only_lung_percent", "shape_only_tumour_percent")
+FIGURES = ("mae_hu", "shape_only_nmse_percent", "shape_only_lung_percent")
 
 
 def write_exam(number: int, folder: Path) -> Path:
@@ -38,8 +38,8 @@ def main(work: Path) -> None:
     petac("export", work / "run", "-o", adapted)
     for model, report in (("default", work / "before"), (adapted, work / "after")):
         petac("evaluate", cohort, "--model", model, "-o", report, "--no-noise-test")
-        figures = json.loads((report / "report.json").read_bytes())["overall"]["figures"]
-        print(report.name, {name: figures[name] for name in FIGURES})
+        overall = json.loads((report / "report.json").read_bytes())["overall"]
+        print(report.name, {name: overall["figures"][name] for name in FIGURES}, overall["shape_only_hot_spots"])
 
 
 if __name__ == "__main__":

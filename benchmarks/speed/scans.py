@@ -10,7 +10,7 @@ from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, PhantomScan, demo_scan
 from petac_imaging.resample import resample
 from petac_imaging.volume import Box, Grid
-from petac_validation.measuring.automatic import find_lesions
+from petac_validation.measuring.automatic import find_hot_spots
 
 # shape, and voxel size in mm
 SCANS = {
@@ -30,7 +30,7 @@ def _phantom(size: str) -> PhantomScan:
 def lesion_boxes(size: str, grid: Grid) -> list[Box]:
     """Around each hot spot of the true corrected PET."""
     phantom = _phantom(size)
-    return ndimage.find_objects(find_lesions(resample(phantom.ac, grid), body_mask(resample(phantom.ct, grid))))
+    return ndimage.find_objects(find_hot_spots(resample(phantom.ac, grid), body_mask(resample(phantom.ct, grid))))
 
 
 def scan_folder(work: Path, size: str, exam: str = "demo", kind: str = "nac") -> Path:

@@ -7,16 +7,19 @@ from petac_imaging.volume import AIR_HU, Grid, Mask, Volume
 
 TISSUE_ABOVE_HU = -400.0
 LUNG_BELOW_HU = -500.0
+BONE_ABOVE_HU = 150.0
+# A separate part is a limb if it is larger than any solid piece of a table, or long and beside the trunk.
+LIMB_ML = 500.0
+LIMB_LENGTH_MM = 80.0
 
 
 def in_plane(grid: Grid) -> Mask:
-    """The four neighbours of a voxel in its transverse slice."""
-    axial = int(np.abs(np.asarray(grid.axes)[:, 2]).argmax())
-    return np.expand_dims(ndimage.generate_binary_structure(2, 1), axial)
+    """Return the structuring element that joins a voxel to its four neighbours in the transverse slice."""
+    return np.expand_dims(ndimage.generate_binary_structure(2, 1), _axis_along(grid, 2))
 
 
 def filled(mask: Mask, neighbours: Mask) -> Mask:
-    """With the holes of each slice closed. Labelling the outside is many times faster than `binary_fill_holes`."""
+    """Close the holes of each slice. Labelling the outside is many times faster than `binary_fill_holes`."""
     margin = [(size // 2, size // 2) for size in neighbours.shape]
     structure = np.pad(neighbours, [(1 - before, 1 - after) for before, after in margin])
     labels, _ = ndimage.label(np.pad(~mask, margin, constant_values=True), structure)
@@ -25,13 +28,20 @@ def filled(mask: Mask, neighbours: Mask) -> Mask:
 
 
 def body_mask(ct: Volume) -> Mask:
-    """Above -400 HU, opened by two voxels and filled, slice by slice. Meant for a CT on a PET's grid."""
+    """Return the body in which results are scored, for a CT on a PET's grid.
+
+    It is the CT above -400 HU, opened by two voxels and filled slice by slice, less loose parts.
+    """
     neighbours = in_plane(ct.grid)
-    return filled(ndimage.binary_opening(ct.array > TISSUE_ABOVE_HU, neighbours, iterations=2), neighbours)
+    opened = ndimage.binary_opening(ct.array > TISSUE_ABOVE_HU, neighbours, iterations=2)
+    return without_loose_parts(filled(opened, neighbours), ct.grid)
 
 
 def patient_mask(ct: Volume) -> Mask:
-    """Like `body_mask`, but it keeps a thin chest wall, and with it the lung behind."""
+    """Return everything solid, with its holes filled. Unlike `body_mask`, it keeps a thin chest wall and the lung.
+
+    It also keeps loose parts: a synthetic CT has no table, so whatever it shows may be the patient's.
+    """
     neighbours, tissue = in_plane(ct.grid), ct.array > TISSUE_ABOVE_HU
     steps = max(round(9 / ct.grid.upright().spacing_mm[2]), 1)
     thick = ndimage.binary_opening(tissue, neighbours, iterations=steps)
@@ -42,6 +52,33 @@ def patient_mask(ct: Volume) -> Mask:
 
 
 def without_table(ct: Volume) -> Volume:
-    """Air everywhere but in the body and the partly filled voxels along its skin."""
-    keep = ndimage.binary_dilation(patient_mask(ct), in_plane(ct.grid))
+    """Return the CT with air everywhere but in the patient and in the partly filled voxels along the skin."""
+    keep = ndimage.binary_dilation(without_loose_parts(patient_mask(ct), ct.grid), in_plane(ct.grid))
     return ct.with_array(np.where(keep, ct.array, AIR_HU))
+
+
+def without_loose_parts(mask: Mask, grid: Grid) -> Mask:
+    """Keep the largest part of a mask and any separate limbs, and drop the rest, such as the end cap of a table.
+
+    A limb that the scan shows little of runs out of one of its ends. So may a piece of the table, but that lies under
+    the patient, and not beside.
+    """
+    labels, count = ndimage.label(mask)
+    if count < 2:
+        return mask
+    along, depth = _axis_along(grid, 2), _axis_along(grid, 1)
+    boxes, sizes = ndimage.find_objects(labels), np.bincount(labels[mask])[1:]
+    trunk = boxes[sizes.argmax()]
+
+    def is_limb(box: tuple[slice, ...], size: int) -> bool:
+        beside = trunk[depth].start <= (box[depth].start + box[depth].stop) / 2 <= trunk[depth].stop
+        runs_out = box[along].start <= trunk[along].start or box[along].stop >= trunk[along].stop
+        long = (box[along].stop - box[along].start) * grid.spacing_mm[along] >= LIMB_LENGTH_MM
+        return size * grid.voxel_ml >= LIMB_ML or (beside and (runs_out or long))
+
+    return np.array([False, *map(is_limb, boxes, sizes)])[labels]
+
+
+def _axis_along(grid: Grid, direction: int) -> int:
+    """Return the array axis that is nearest to a direction of the patient: 0 for x, 1 for y, 2 for z."""
+    return int(np.abs(np.asarray(grid.axes)[:, direction]).argmax())

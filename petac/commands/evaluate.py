@@ -20,12 +20,18 @@ def command(
         Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV of each contour's site and PSMA-RADS score.")
     ] = None,
     override: Annotated[bool, typer.Option("--override", help="Take scans outside the card, and label them.")] = False,
+    table: Annotated[
+        str | None, typer.Option(metavar="CT|own", help="Take the patient table from this CT, or from each exam's own.")
+    ] = None,
     noise_test: Annotated[bool, typer.Option(help="Dong's noise test, which runs the model four more times.")] = True,
+    insertion_test: Annotated[bool, typer.Option(help="Insert lesions, which runs the model once more.")] = True,
     device: Device = "auto",
     data_dir: DataDir = None,
 ) -> None:
     """Compare a model's results with the CT and the CT-corrected PET, and write a report."""
     from petac.bars import progress_bars
+    from petac_imaging.physics.table import MeasuredTable
+    from petac_imaging.progress import no_progress
     from petac_models.model import load_model
     from petac_training.cohort import is_cohort
     from petac_training.preparation.exams import cohort_sources, refuse_cohorts, require_empty
@@ -34,9 +40,13 @@ def command(
     from petac_validation.exams.finding import find_sources, report_unused_lines
     from petac_validation.report.files import write_report
     from petac_validation.report.page import render_text
+    from petac_worker.pipeline.inputs import read_table
 
     require_empty(folder)
     lesion_table = LesionTable(lesions)
+    patient_table: MeasuredTable | Literal["own"] | None = None
+    if table:
+        patient_table = "own" if table == "own" else read_table(Path(table), no_progress)
     loaded = load_model(model, device, data_dir=data_dir)
     with progress_bars() as progress:
         if len(inputs) == 1 and is_cohort(inputs[0]):
@@ -45,6 +55,15 @@ def command(
             refuse_cohorts(inputs)
             sources = find_sources(inputs, lesion_table, print, progress)
         folder.mkdir(parents=True, exist_ok=True)  # an unwritable folder should fail now, not after hours
-        report = evaluate(loaded, sources, print, override=override, noise_test=noise_test, progress=progress)
+        report = evaluate(
+            loaded,
+            sources,
+            print,
+            override=override,
+            table=patient_table,
+            noise_test=noise_test,
+            insertion_test=insertion_test,
+            progress=progress,
+        )
     report_unused_lines(lesion_table, print)
     typer.echo(f"\n{render_text(report)}\nReport: {write_report(report, folder)}")

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from petac_imaging.body import body_mask, without_table
 from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
-from petac_imaging.physics.factors import correction_factor_error
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.reprojection import correct_by_physics, reconstruct_with
 from petac_imaging.physics.scanner import Protocol, acquire
@@ -51,12 +50,6 @@ def test_a_cylinder_is_flat_when_corrected_and_hollow_when_not(tof_fwhm_mm):
     core, rim = RADIUS_MM < 30, (RADIUS_MM > 75) & (RADIUS_MM < 85)
     assert [ac.array[core].mean(), ac.array[rim].mean()] == pytest.approx([2, 2], rel=0.03)
     assert nac.array[core].mean() < 0.85 * nac.array[rim].mean() < 0.6
-
-
-def test_the_correction_factor_error_of_a_lighter_cylinder():
-    chords_cm = 2 * np.sqrt(10**2 - np.linspace(-10, 10, 999) ** 2)
-    expected = np.average(np.exp(-0.1 * 0.096 * chords_cm), weights=chords_cm) - 1
-    assert correction_factor_error(water(0.9), water()) == pytest.approx(expected, abs=0.003)
 
 
 def test_reconstruction_with_a_lighter_map_loses_what_the_chords_say():

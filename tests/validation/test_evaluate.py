@@ -1,10 +1,15 @@
 import json
+import math
 import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from petac_imaging.phantom.scan import demo_scan
+from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
+from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.volume import Unit
 from petac_models.bundles.scope import Entry, Scope
 from tests.support.bundles import tiny_bundle
@@ -46,8 +51,51 @@ def test_a_model_in_suv_is_judged_unscaled_and_an_override_is_labelled(tmp_path)
     report = evaluated(tmp_path / "in", tmp_path / "out", model, "--override")
     (scan,) = report["scans"]
     assert scan["uptake_percent"] == pytest.approx(100 * (2 * toy.nac.array.sum() / toy.ac.array.sum() - 1), abs=0.05)
+    # This model doubles the NAC and answers in SUV, so it keeps twice the survival of a lesion's photons.
+    assert 2 * 0.05 < scan["kept_lowest"] < scan["kept_highest"] < 2 * 0.5
     assert (scan["scale"], "FDG" in scan["overridden"], len(report["left_out"])) == ("known", True, 1)
     assert "card was overridden for 1 scan." in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "simulated"),
+    [
+        ({}, 1),
+        ({"Manufacturer": "STIR", "SyntheticData": "YES"}, 1),
+        ({"Manufacturer": "GE", "QualityControlSubject": "YES"}, 1),
+        ({"Manufacturer": "GE", "SyntheticData": "NO"}, 0),
+    ],
+)
+def test_synthetic_dicom_does_not_count_as_real_nor_has_it_a_known_scale(tmp_path, attributes, simulated):
+    model = tiny_bundle(tmp_path / "tiny")
+    write_exam_files(toy_exam(hidden_scale=40), tmp_path / "in", "e", ("nac", "ac"), **attributes)
+    run_petac("prepare", tmp_path / "in", "-o", tmp_path / "cohort")
+    for name in ("in", "cohort"):
+        report = evaluated(tmp_path / name, tmp_path / f"{name}-report", model)
+        assert (report["overall"]["simulated"], report["shape_only"]) == (simulated, True)
+
+
+def test_the_table_comes_from_the_exams_own_ct_or_from_a_given_one(tmp_path):
+    model = tiny_bundle(tmp_path / "tiny", correction="physics")
+    scan, options = demo_scan(slices=16), ("--no-noise-test", "--no-insertion-test")
+    heavy = table_attenuation(scan.ct.array > -500, 5, Table(shells_water_mm=6, foam_density=0.45))
+    write_exam_files(
+        replace(scan, ct=scan.ct.with_array(mu_to_hu(hu_to_mu(scan.ct.array) + heavy))), tmp_path / "in", "e"
+    )
+    run_petac("prepare", tmp_path / "in", "-o", tmp_path / "cohort")
+    runs = {"usual": ("in",), "own": ("in", "--table", "own"), "stored": ("cohort", "--table", "own")}
+    runs["given"] = ("in", "--table", tmp_path / "in" / "ct")
+    reports = {
+        name: evaluated(tmp_path / run[0], tmp_path / name, model, *options, *run[1:]) for name, run in runs.items()
+    }
+    assert [report["table"] for report in reports.values()] == ["usual", "own", "own", "given"]
+    assert np.ptp([reports[name]["scans"][0]["uptake_percent"] for name in ("own", "stored", "given")]) < 1
+
+    write_exam_files(scan, tmp_path / "bare", "e")
+    status, printed = run_petac(
+        "evaluate", tmp_path / "bare", "-o", tmp_path / "no", "--model", model, "--table", "own"
+    )
+    assert (status, "no CT that shows its table" in printed) == (3, True)
 
 
 def test_the_real_exam_without_torch(shared_data, tmp_path):
@@ -59,6 +107,10 @@ def test_the_real_exam_without_torch(shared_data, tmp_path):
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert report["shape_only"]
     assert max(lesion["suv_max"] for lesion in report["lesions"]) == pytest.approx(51.09, abs=0.01)
+    assert report["overall"]["simulated"] == 0
+    faint = min(report["hot_spots"], key=lambda spot: math.dist([spot[f"{x}_mm"] for x in "xyz"], (39, -111, -275)))
+    assert (len(report["hot_spots"]), faint["suv_max"]) == (16, pytest.approx(5.9, abs=0.05))
+    assert [kept["n"] for kept in report["overall"]["insertions"].values()] == [30, 10, 10, 10]
     assert {"lung (automatic)", "liver (automatic)"} <= set(report["overall"]["regions"])
     # Doubling the NAC corrects nothing, so its lungs stay far too bright.
     assert report["scans"][0]["shape_only_lung_percent"] > 50

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,12 +11,11 @@ from skimage import metrics
 from petac_imaging.facts import Scanner
 from petac_imaging.volume import Unit
 from petac_validation.measuring.scan import measure_scan
-from petac_validation.records import ScanLabel
+from petac_validation.records import InsertedLesion, ScanLabel, ScanRecord
 from petac_validation.reference import build_reference
 from petac_validation.report.files import write_report
-from petac_validation.report.page import render_html
+from petac_validation.report.page import render_html, render_text
 from petac_validation.report.summary import build_report
-from petac_validation.scores import tumour_mask
 from tests.support.paired_exams import GRID, SUV_FACTOR, toy_exam
 
 TOY = toy_exam()
@@ -51,8 +51,9 @@ def test_rescaled_figures_equal_those_measured_on_the_rescaled_image():
     ours = TOY.nac.array * (1.13 * truth.sum() / TOY.nac.array.sum())
     nmse = 100 * metrics.normalized_root_mse(truth[TOY.body], ours[TOY.body]) ** 2
     assert scan["nmse_percent"] == pytest.approx(nmse, rel=2e-3)
-    for name, region in (("lung_percent", TOY.lung), ("tumour_percent", tumour_mask(truth))):
-        assert scan[name] == pytest.approx(100 * (ours[region].sum() / truth[region].sum() - 1), rel=2e-3)
+    assert scan["lung_percent"] == pytest.approx(100 * (ours[TOY.lung].sum() / truth[TOY.lung].sum() - 1), rel=2e-3)
+    spots = [100 * (ours[TOY.lesions == label].max() / truth[TOY.lesions == label].max() - 1) for label in (1, 2)]
+    assert scan["hot_spot_mean_percent"] == pytest.approx(np.mean(spots), rel=2e-3)
     assert scan["ma_nmse_percent"] == pytest.approx(100 * metrics.normalized_root_mse(truth, ours) ** 2, rel=2e-3)
     peak = truth.max()
     assert scan["ma_psnr_db"] == pytest.approx(metrics.peak_signal_noise_ratio(truth, ours, data_range=peak), rel=1e-3)
@@ -101,7 +102,43 @@ def test_one_scan_in_proportional_units_is_shape_only_and_text_stays_text(tmp_pa
         (row,) = csv.DictReader(file)
     stored = json.loads((tmp_path / "report.json").read_text())["scans"][0]
     assert (row["group_tracer"], stored["group_tracer"], row["nmse_percent"]) == ("'" + text, text, "")
-    assert float(row["shape_only_tumour_percent"]) == pytest.approx(stored["shape_only_tumour_percent"], rel=1e-5)
+    assert float(row["shape_only_lung_percent"]) == pytest.approx(stored["shape_only_lung_percent"], rel=1e-5)
+
+
+def test_all_hot_spots_and_inserted_lesions_stand_in_every_form_of_the_report(tmp_path):
+    def scan(name, gains, kept):
+        ours = TOY.ac.with_array(TOY.ac.array * np.array([1, *gains])[TOY.lesions])
+        inserted = [InsertedLesion(tissue=tissue, position_mm=(1, 2, 3), kept=one) for tissue, one in kept.items()]
+        return measure_scan(ScanLabel(name=name, patient=name), None, ours, REFERENCE, inserted=inserted)
+
+    records = [scan("a", (1.2, 1.2), {"lung": 0.2, "bone": 1.3}), scan("b", (1.2, 0.4), {"lung": 0.6})]
+    report = build_report(records, "m", "0")
+    page = re.sub(r"(<[^>]*>|\s)+", " ", write_report(report, tmp_path).read_text())
+    assert "All hot spots 4 +0.0 40.0 -60.0" in page.replace("-0.0", "+0.0")
+    assert "Lung 2 0.20 0.60 0.40 0.28" in page
+    assert "0.0, SD 40.0, worst -60.0" in render_text(report)
+    assert "3: 0.20 to 1.30, mean 0.70, SD 0.56" in render_text(report)
+    overall = json.loads((tmp_path / "report.json").read_text())["overall"]
+    expected = {"count": 4, "mean_percent": 0, "sd_percent": 40, "worst_percent": -60}
+    assert overall["hot_spots"] == pytest.approx(expected, abs=1e-3)
+    assert list(overall["insertions"]) == ["all", "lung", "bone"]
+    for name, column, values in (
+        ("scans", "hot_spot_worst_percent", [20, -60]),
+        ("scans", "kept_lowest", [0.2, 0.6]),
+        ("hot_spots", "max_percent", [20, 20, 20, -60]),
+        ("insertions", "kept", [0.2, 1.3, 0.6]),
+    ):
+        with (tmp_path / f"{name}.csv").open(encoding="utf-8-sig") as file:
+            assert [float(row[column]) for row in csv.DictReader(file)] == pytest.approx(values, abs=1e-3)
+
+
+def test_a_record_of_format_1_is_reported_alone_and_beside_a_new_one():
+    old = ScanRecord.model_validate_json((Path(__file__).parent / "record-1.json").read_bytes())
+    assert (old.format_version, len(old.pet.lesions), old.ct.mae_hu) == (1, 2, pytest.approx(30, abs=0.01))
+    assert "Hot spots" not in render_html(build_report([old], "m", "0"))
+    both = build_report([old, record("new", tracer="FDG")], "m", "0")
+    assert ([scan["hot_spots"] for scan in both.scans], both.overall.shape_only_hot_spots.count) == ([None, 2], 2)
+    assert "All hot spots" in render_html(both)
 
 
 def test_an_exam_with_only_a_ct_is_reported():

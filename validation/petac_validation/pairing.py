@@ -1,12 +1,13 @@
-"""Which corrected PET and which CT belong to a NAC series. It reads headers only."""
+"""Which corrected PET and which CT belong to a NAC series. Choosing them reads headers only."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from petac_imaging.dicom import Kind, Series
 from petac_imaging.volume import Grid
-from petac_validation.reference import LEAST_OVERLAP
+from petac_validation.reference import LEAST_OVERLAP, Reference, build_reference
 
 SAME_ACQUISITION_S = 300
 _DAY_S = 86_400
@@ -26,6 +27,19 @@ def why_missing(nac: Series, series: Sequence[Series], kind: Kind) -> str:
     """For a kind of which `references_for` found none."""
     reasons = [_objection(nac, other) or "" for other in _in_study(nac, series, kind)]
     return " ".join(reasons) or f"The study has no {kind}."
+
+
+def read_reference(nac: Series, ac: Series | None, ct: Series | None) -> Reference:
+    """Read the corrected PET and the CT of a NAC series. The exam counts as simulated if any of the three is."""
+    volumes = ac.volume() if ac else None, ct.volume() if ct else None
+    reference = build_reference(nac.grid, *volumes, nac.facts.suv_factor, ac.facts.suv_factor if ac else None)
+    return replace(reference, simulated=any(_is_simulated(series) for series in (nac, ac, ct) if series))
+
+
+def _is_simulated(series: Series) -> bool:
+    """The header marks synthetic data and scans of a phantom. petac's own phantom names its maker "Simulated"."""
+    marks = (series.header.text(keyword).upper() for keyword in ("SyntheticData", "QualityControlSubject"))
+    return "YES" in marks or series.header.text("Manufacturer") == "Simulated"
 
 
 def _in_study(nac: Series, series: Sequence[Series], kind: Kind) -> list[Series]:

@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from petac_imaging.facts import ScanFacts, Scanner
-from petac_imaging.volume import Unit
+from petac_imaging.volume import Triple, Unit
 
 # A figure that is undefined, such as the correlation of a flat region, is None. JSON has no NaN.
 Figure = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 Origin = Literal["contoured", "simulated", "automatic"]
+Tissue = Literal["lung", "soft tissue", "bone"]
 WHOLE_BODY = "whole body"
 
 
@@ -58,6 +59,22 @@ class Lesion(Record):
     psma_rads: str | None
 
 
+class HotSpot(Record):
+    """A peak of the reference that stands clear of its surroundings."""
+
+    position_mm: Triple  # x, y and z in the patient
+    max_ratio: float  # our highest value in its outline over the reference's
+    suv_max: Figure  # the reference's; None where it has no SUV
+
+
+class InsertedLesion(Record):
+    """One lesion of the insertion test."""
+
+    tissue: Tissue
+    position_mm: Triple
+    kept: float  # the height that it adds to the corrected PET, over the height that it should add
+
+
 class Level(Record):
     """How our PET's mean in the body stands to the reference's."""
 
@@ -78,17 +95,19 @@ class PetFigures(Record):
     image: Moments
     peak: float
     lung_ratio: Figure
-    tumour_ratio: Figure
     region_ratios: dict[str, float]
     gains: list[float]  # at which the next two were worked out
     mae_percent: list[float]
     ssim: list[Figure]
     lesions: list[Lesion]
+    hot_spots: list[HotSpot] | None = None  # None in a record of format 1
 
 
 class CtFigures(Record):
     mae_hu: float
+    bone_dice: Figure = None
     correction_factor_percent: Figure
+    worst_slab_percent: Figure = None
     ncc: Figure
     psnr_db: Figure
 
@@ -108,7 +127,7 @@ class NoiseFigures(Record):
 
 
 class ScanRecord(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2  # 1 lacks hot spots, inserted lesions, bone Dice and the worst slab
     label: ScanLabel
     simulated: bool
     body_diameter_mm: float
@@ -119,6 +138,7 @@ class ScanRecord(Record):
     pet: PetFigures | None = None
     reprojected: dict[str, ReprojectedFigures] = {}
     noise: dict[int, NoiseFigures] = {}  # by the noise added, in percent
+    inserted: list[InsertedLesion] = []
     pictures: dict[str, str] = {}  # data URLs, by caption
 
     @property

@@ -9,13 +9,17 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.body import body_mask, filled, in_plane, without_table
+from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
+from petac_imaging.physics.table import MeasuredTable, measure_table
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample, smooth
-from petac_imaging.volume import Grid, Mask, Unit, Volume
+from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume
 from petac_validation.scores import clamped_on
 
 PADDING_BELOW_HU = -1500.0
 LEAST_OVERLAP = 0.5
+TABLE_ABOVE_HU = -950.0  # foam lies above this, and the noise of air below
+LEAST_TABLE_CM2 = 10.0  # of water, in a cross-section; the usual table has about 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +29,8 @@ class Reference:
     ct: Volume | None  # the patient only
     ct_seen: Mask | None = None  # None where the CT saw everything
     suv_factor: float | None = None  # the NAC series'; it serves `ac` too where that is in Bq/mL
-    simulated: bool = False
+    simulated: bool = False  # whether it is of no real patient
+    table: Array | None = None  # the exam's own patient table in 1/cm: on `grid`, or one slice for all
     regions: Mapping[str, Mask] = field(default_factory=dict)  # found automatically where there are none
     lesion_labels: np.ndarray | None = None  # likewise
     lesions: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # "site", "psma_rads", "diameter_mm"
@@ -49,6 +54,14 @@ class Reference:
         area_mm2 = np.percentile(counts[counts > 0], 80) * self.grid.spacing_mm[1] * self.grid.spacing_mm[2]
         return float(2 * np.sqrt(area_mm2 / np.pi))
 
+    def measured_table(self) -> MeasuredTable:
+        """Return the exam's own table as `correct` takes one, or refuse an exam that shows none."""
+        if self.ct is None or self.table is None:
+            raise Refusal("no_table", "The exam has no CT that shows its table. Give --table a CT of this scanner.")
+        first, last = np.flatnonzero(self.body.any(axis=(1, 2)))[[0, -1]].tolist()
+        hu = mu_to_hu(hu_to_mu(self.ct.array) + self.table)[first : last + 1]
+        return measure_table(Volume(hu, self.grid.box((first, 0, 0), (len(hu), *self.grid.shape[1:])), Unit.HU))
+
     def suv_per(self, unit: Unit) -> float | None:
         return {Unit.SUV_BW: 1.0, Unit.BQ_PER_ML: self.suv_factor}.get(unit)
 
@@ -56,10 +69,8 @@ class Reference:
         """The factor from our PET's unit to the reference's, where no fit is needed to know it."""
         if self.ac is None:
             return None
-        if unit is self.ac.unit and (unit is not Unit.PROPORTIONAL or self.simulated):
+        if unit is self.ac.unit and unit is not Unit.PROPORTIONAL:
             return 1.0
-        if self.simulated and unit is Unit.PROPORTIONAL and self.ac.unit is Unit.BQ_PER_ML:
-            return 1.0  # the simulator's NAC and its truth share one scale
         ours, theirs = self.suv_per(unit), self.suv_per(self.ac.unit)
         return ours / theirs if ours and theirs else None
 
@@ -90,7 +101,9 @@ def build_reference(
     seen = resample(ct.with_array(field_of_view(ct), Unit.LABEL), grid).array > 0
     if not seen.any():
         raise Refusal("reference_apart", "The CT does not overlap the PET. Check that they are of the same exam.")
-    return Reference(grid, ac, without_table(clamped_on(ct, grid)), None if seen.all() else seen, suv_factor)
+    ct = clamped_on(ct, grid)
+    patient = without_table(ct)
+    return Reference(grid, ac, patient, None if seen.all() else seen, suv_factor, table=_table(ct, patient, seen))
 
 
 def field_of_view(ct: Volume) -> Mask:
@@ -104,6 +117,14 @@ def field_of_view(ct: Volume) -> Mask:
     centred = np.ogrid[tuple(slice(1 - count, count, 2) for count in varies.shape)]
     radius = sum(np.square(offset / count) for offset, count in zip(centred, varies.shape, strict=True))
     return (varies | (radius <= 1)) & (ct.array > PADDING_BELOW_HU)
+
+
+def _table(ct: Volume, patient: Volume, seen: Mask) -> Array | None:
+    """Return the attenuation of what the CT shows around the patient, or None if that is too little for a table."""
+    around = np.where((patient.array == AIR_HU) & (ct.array > TABLE_ABOVE_HU), ct.array, AIR_HU)
+    pixel_cm2 = ct.grid.spacing_mm[1] * ct.grid.spacing_mm[2] / 100
+    water_cm2 = (1 - around / AIR_HU).sum(axis=(1, 2)) * pixel_cm2
+    return hu_to_mu(around) if np.median(water_cm2[seen.any(axis=(1, 2))]) >= LEAST_TABLE_CM2 else None
 
 
 def _covered(grid: Grid, ac: Volume) -> Grid:

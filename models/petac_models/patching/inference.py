@@ -6,6 +6,7 @@ from itertools import islice, product
 
 import numpy as np
 
+from petac_imaging.body import TISSUE_ABOVE_HU
 from petac_imaging.cores import in_order
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
@@ -18,7 +19,6 @@ from petac_models.patching.tiling import Tiling, cut, widened
 
 AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
 AIR_SHARE_OF_TOLERANCE = 0.5
-TISSUE_ABOVE_HU = -500.0
 SILENT_SHARE_OF_LEVEL = 0.02  # in simulated scans, over nine tenths of the voxels under the skin have more
 
 Answers = Callable[[Iterable[Array]], Iterator[Array]]

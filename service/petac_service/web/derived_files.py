@@ -22,8 +22,9 @@ from petac_imaging.volume import Grid, Unit, Volume, triple
 from petac_models.patching.normalisation import robust_level
 from petac_service.web.job_files import LISTING, RECORD, JobFiles
 from petac_validation.measuring.scan import measure_level, measure_scan
+from petac_validation.pairing import read_reference
 from petac_validation.records import ScanLabel, ScanRecord, groups_of
-from petac_validation.reference import Reference, build_reference
+from petac_validation.reference import Reference
 from petac_validation.report.page import render_html
 from petac_validation.report.summary import build_report
 
@@ -62,9 +63,7 @@ class JobImages:
 
     def reference(self, folder: Path) -> Reference:
         """Read the corrected PET and the CT in `folder` as the reference for this NAC."""
-        ac, ct = _series_in(folder / "ac"), _series_in(folder / "ct")
-        volumes = ac.volume() if ac else None, ct.volume() if ct else None
-        return build_reference(self.nac.grid, *volumes, self.nac.facts.suv_factor, ac.facts.suv_factor if ac else None)
+        return read_reference(self.nac, _series_in(folder / "ac"), _series_in(folder / "ct"))
 
 
 def write_layers(files: JobFiles) -> None:

@@ -72,7 +72,7 @@ def write_paired_exam(paired: PairedExam, folder: Path, patient: str, split: Spl
         folder=folder,
         patient=patient,
         split=split,
-        simulated=False,
+        simulated=reference.simulated,
         grid=reference.grid,
         units=dict.fromkeys(arrays, Unit.LABEL) | {name: volume.unit for name, volume in volumes.items() if volume},
         facts=paired.facts,
@@ -81,6 +81,9 @@ def write_paired_exam(paired: PairedExam, folder: Path, patient: str, split: Spl
         groups=paired.groups,
         credit=paired.credit,
     )
+    if reference.table is not None:
+        table = np.broadcast_to(reference.table, reference.grid.shape)
+        arrays["table"] = table[table.any(axis=(1, 2))].mean(axis=0)  # of the slices that the CT covers
     write_exam(exam, arrays)
     return exam
 
@@ -108,6 +111,7 @@ def _read_exam(exam: Exam) -> PairedExam:
         ct_seen=labels["ct_seen"] > 0 if "ct_seen" in labels else None,
         suv_factor=exam.facts.suv_factor,
         simulated=exam.simulated,
+        table=exam.table(),
         regions={name: labels["regions"] == label for label, name in exam.regions.items() if "regions" in labels},
         lesion_labels=labels.get("lesions"),
         lesions=exam.lesions,

@@ -12,9 +12,8 @@ from petac_imaging.refusal import Refusal
 from petac_validation.exams.contours import LesionTable, with_contours
 from petac_validation.exams.manifest import manifest_sources
 from petac_validation.exams.sources import Echo, ExamSource, PairedExam, require_pair
-from petac_validation.pairing import references_for, why_missing
+from petac_validation.pairing import read_reference, references_for, why_missing
 from petac_validation.records import groups_of
-from petac_validation.reference import build_reference
 
 MOST_FILES = 5_000_000  # some thousands of exams, where one scan's limit would stop at two hundred
 
@@ -67,9 +66,7 @@ def read_dicom_exam(nac: Series, study: list[Series], lesion_table: LesionTable 
     notes = [f"No {kind}: {why_missing(nac, study, kind)}" for kind, series in wanted.items() if series is None]
     if len(notes) == len(wanted):
         raise Refusal("no_reference", " ".join(notes))
-    volumes = {kind: series.volume() for kind, series in wanted.items() if series}
-    factors = facts.suv_factor, ac.facts.suv_factor if ac else None
-    reference = build_reference(volume.grid, volumes.get(Kind.CORRECTED), volumes.get(Kind.CT), *factors)
+    reference = read_reference(nac, ac, wanted.get(Kind.CT))
     notes.insert(0, f"With {' and '.join(series.label for series in wanted.values() if series)}.")
     if lesion_table is not None:
         reference = with_contours(reference, nac, study, lesion_table)

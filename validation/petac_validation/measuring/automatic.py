@@ -3,21 +3,27 @@
 import numpy as np
 from scipy import ndimage
 
+from petac_imaging.body import BONE_ABOVE_HU
 from petac_imaging.resample import smooth
 from petac_imaging.volume import Mask, Volume
-from petac_validation.scores import TUMOUR_FRACTION_OF_MAX, lung_mask
+from petac_validation.scores import SOFT_TISSUE_ABOVE_HU, lung_mask
 
 PEAK_OVER_BODY_MEDIAN = 4.0  # about SUV 2.5 to 3 for FDG, and it needs no SUV
 PEAK_OVER_SURROUNDINGS = 5.0  # so that the 40 % outline lies at twice the background, clear of its noise
+OUTLINE_SHARE_OF_PEAK = 0.4
 REACH_MM = 70.0
 LESION_ML = (0.5, 300.0)
-MOST_LESIONS = 20
-MOST_PEAKS = 300
-TISSUE_HU = {"fat": (-150, -30), "soft tissue": (-30, 150), "bone": (200, np.inf)}
+MOST_HOT_SPOTS = 255  # as many as a volume of labels holds
+MOST_PEAKS = 2000
+TISSUE_HU = {
+    "fat": (-150, SOFT_TISSUE_ABOVE_HU),
+    "soft tissue": (SOFT_TISSUE_ABOVE_HU, BONE_ABOVE_HU),
+    "bone": (BONE_ABOVE_HU, np.inf),
+}
 LEAST_LUNG_ML = 500.0
 
 
-def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
+def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
     """Labels, hottest first, of the hot spots that close at 40 % of their own peak. Normal uptake may be among them."""
     array = ac.array
     blurred = smooth(array, 6.0, ac.grid.spacing_mm)
@@ -34,7 +40,7 @@ def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
         if spot is not None and LESION_ML[0] <= spot.sum() * ac.grid.voxel_ml <= LESION_ML[1]:
             found += 1
             labels[box][spot] = found
-        if found == MOST_LESIONS:
+        if found == MOST_HOT_SPOTS:
             break
     return labels
 
@@ -42,7 +48,7 @@ def find_lesions(ac: Volume, body: Mask) -> np.ndarray:
 def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | None:
     """It may touch a hotter lesion, but not be that one's flank."""
     highest = array[tuple(slice(max(index - 1, 0), index + 2) for index in peak)].max()
-    parts, _ = ndimage.label((array > TUMOUR_FRACTION_OF_MAX * highest) & ~ndimage.binary_dilation(taken))
+    parts, _ = ndimage.label((array > OUTLINE_SHARE_OF_PEAK * highest) & ~ndimage.binary_dilation(taken))
     spot = (parts == parts[tuple(peak)]) & (parts > 0)
     reaches_edge = spot.sum() > spot[1:-1, 1:-1, 1:-1].sum()
     if not spot.any() or reaches_edge or array[spot].max() != highest:

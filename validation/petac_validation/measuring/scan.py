@@ -1,13 +1,15 @@
 """Everything that is measured of one result."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
-from petac_imaging.volume import AIR_HU, Mask, Volume
+from petac_imaging.volume import AIR_HU, Mask, Volume, triple
 from petac_validation import scores
 from petac_validation.measuring import automatic, dong, ma
 from petac_validation.measuring.pictures import pictures
@@ -15,6 +17,8 @@ from petac_validation.records import (
     WHOLE_BODY,
     CheckValue,
     CtFigures,
+    HotSpot,
+    InsertedLesion,
     Level,
     NoiseFigures,
     Origin,
@@ -38,16 +42,19 @@ def measure_scan(
     overridden: Sequence[str] = (),
     notes: Sequence[str] = (),
     noisy: Iterable[tuple[int, Volume]] = (),
+    inserted: Sequence[InsertedLesion] = (),
 ) -> ScanRecord:
     """`checks` are `Check`s or their dictionaries. `noisy` gives the synthetic CT for each level of added noise."""
     figures: dict[str, Any] = {}
     pet_pair = ct_pair = None
     regions = _regions(reference)
-    labels, origin = _lesions(reference)
+    none = np.zeros(reference.grid.shape, np.uint8)
+    hot_spots = none if reference.ac is None else automatic.find_hot_spots(reference.ac, reference.body)
+    labels, origin = _lesions(reference, hot_spots)
     if ac is not None and reference.ac is not None:
         level = measure_level(ac, reference)
         ours = reference.ac.with_array(resample(ac, reference.grid).array * level.shape_scale)
-        figures["pet"] = _pet_figures(ours, reference.ac, level, reference, regions, labels, origin)
+        figures["pet"] = _pet_figures(ours, reference.ac, level, reference, regions, hot_spots, labels, origin)
         pet_pair = ours, reference.ac
     if sct is not None and reference.ct is not None:
         sct, true_ct = scores.clamped_on(sct, reference.grid), scores.clamped_on(reference.ct, reference.grid)
@@ -66,6 +73,7 @@ def measure_scan(
         checks=[CheckValue.model_validate(check) for check in checks],
         overridden=list(overridden),
         notes=list(notes),
+        inserted=list(inserted),
         pictures=pictures(pet_pair, ct_pair, reference.body),
         **figures,
     )
@@ -91,12 +99,23 @@ def _regions(reference: Reference) -> dict[str, Mask]:
     return {f"{name} (automatic)": mask for name, mask in found.items()}
 
 
-def _lesions(reference: Reference) -> tuple[np.ndarray, Origin]:
-    if reference.lesion_labels is not None:
-        return reference.lesion_labels, "simulated" if reference.simulated else "contoured"
-    if reference.simulated or reference.ac is None:
-        return np.zeros(reference.grid.shape, np.uint8), "simulated"
-    return automatic.find_lesions(reference.ac, reference.body), "automatic"
+def _lesions(reference: Reference, hot_spots: np.ndarray) -> tuple[np.ndarray, Origin]:
+    """Return the labels of the exam's own lesions, or else those of its hot spots."""
+    if reference.lesion_labels is None:
+        return hot_spots, "automatic"
+    # Only the simulator knows a lesion's true diameter.
+    by_simulator = any("diameter_mm" in lesion for lesion in reference.lesions.values())
+    return reference.lesion_labels, "simulated" if by_simulator else "contoured"
+
+
+def _hot_spot_values(ours: Volume, truth: Volume, labels: np.ndarray, suv_factor: float | None) -> list[HotSpot]:
+    spots = []
+    for voxels in ndimage.value_indices(labels, ignore_value=0).values():
+        true = truth.array[voxels]
+        position_mm = triple(truth.grid.position_mm([axis[true.argmax()] for axis in voxels]))
+        ratio = ours.array[voxels].max() / true.max()
+        spots.append(HotSpot(position_mm=position_mm, max_ratio=ratio, suv_max=suv_factor and suv_factor * true.max()))
+    return spots
 
 
 def _pet_figures(
@@ -105,13 +124,11 @@ def _pet_figures(
     level: Level,
     reference: Reference,
     regions: Mapping[str, Mask],
+    hot_spots: np.ndarray,
     labels: np.ndarray,
     origin: Origin,
 ) -> PetFigures:
-    def ratio(region: Mask) -> float | None:
-        error = scores.mean_error_percent(ours.array, truth.array, region)
-        return None if error is None else 1 + error / 100
-
+    ratio = partial(scores.mean_ratio, ours.array, truth.array)
     body = reference.body
     gains = GAINS if level.known_scale is None else sorted({1.0, level.known_scale / level.shape_scale})
     return PetFigures(
@@ -120,12 +137,12 @@ def _pet_figures(
         image=ma.moments(ours.array, truth.array),
         peak=truth.array.max(),
         lung_ratio=None if reference.ct is None else ratio(scores.lung_mask(reference.ct, body)),
-        tumour_ratio=ratio(scores.tumour_mask(truth.array)),
         region_ratios={name: found for name, mask in regions.items() if (found := ratio(mask)) is not None},
         gains=gains,
         mae_percent=ma.mae_percent(ours.array, truth.array, gains),
         ssim=ma.ssim(ours.array, truth.array, gains),
         lesions=ma.lesion_values(ours.array, truth, reference, labels, origin),
+        hot_spots=_hot_spot_values(ours, truth, hot_spots, reference.suv_per(truth.unit)),
     )
 
 

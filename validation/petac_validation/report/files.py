@@ -10,7 +10,7 @@ from petac_validation.report.page import render_html
 from petac_validation.report.rows import Row
 from petac_validation.report.summary import Report
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_report(report: Report, folder: Path) -> Path:
@@ -19,8 +19,8 @@ def write_report(report: Report, folder: Path) -> Path:
     content = {"format_version": FORMAT_VERSION} | asdict(report)
     del content["pictures"]
     (folder / "report.json").write_text(json.dumps(content, indent=1, allow_nan=False), encoding="utf-8")
-    for name, rows in {"scans": report.scans, "regions": report.regions, "lesions": report.lesions}.items():
-        _write_rows(rows, folder / f"{name}.csv")
+    for name in ("scans", "regions", "lesions", "hot_spots", "insertions"):
+        _write_rows(content[name], folder / f"{name}.csv")
     page = folder / "report.html"
     page.write_text(render_html(report), encoding="utf-8")
     return page

@@ -8,7 +8,9 @@ from petac_validation.report.summary import Report
 
 SCORES = (
     ("mae_hu", "Synthetic CT, MAE in the body, HU", ".0f"),
+    ("bone_dice", "Bone, Dice", ".2f"),
     ("correction_factor_percent", "Correction factor, %", "+.1f"),
+    ("worst_slab_percent", "Correction factor, worst 12 cm, %", "+.1f"),
     ("uptake_percent", "Mean uptake in the body, %", "+.1f"),
     *(
         (basis + column, name, form)
@@ -16,7 +18,6 @@ SCORES = (
         for column, name, form in (
             ("nmse_percent", "Corrected PET, NMSE, %", ".1f"),
             ("lung_percent", "Lung, %", "+.1f"),
-            ("tumour_percent", "Tumour, %", "+.1f"),
         )
     ),
 )

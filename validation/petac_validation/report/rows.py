@@ -1,20 +1,33 @@
-"""Records as flat rows, one for each scan, region and lesion: what the CSV files hold and the summaries draw on.
+"""Records as flat rows, which the CSV files hold and the summaries draw on.
 
 Each PET figure stands twice: in absolute units, and under `shape_only_`, after scaling the scan to its reference.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
+from petac_imaging.volume import Triple
 from petac_validation.records import WHOLE_BODY, Lesion, PetFigures, ScanRecord
 from petac_validation.scale import SiteExam, fitted_scale
+from petac_validation.statistics.agreement import summarise
 
 Row = dict[str, Any]
 SHAPE_ONLY = "shape_only_"
+
+
+@dataclass(frozen=True)
+class HotSpotErrors:
+    """The error of our highest value in each of some hot spots."""
+
+    count: int
+    mean_percent: float
+    sd_percent: float | None
+    worst_percent: float
 
 
 def absolute_gain(record: ScanRecord, records: Sequence[ScanRecord]) -> float | None:
@@ -39,12 +52,17 @@ def scan_row(record: ScanRecord, gain: float | None) -> Row:
     row["failed_checks"] = ", ".join(check.name for check in record.checks if not check.passed)
     row |= {"overridden": " ".join(record.overridden), "notes": " ".join(record.notes)}
     if ct := record.ct:
-        row |= {"mae_hu": ct.mae_hu, "correction_factor_percent": ct.correction_factor_percent}
+        row |= {"mae_hu": ct.mae_hu, "bone_dice": ct.bone_dice}
+        row |= {"correction_factor_percent": ct.correction_factor_percent, "worst_slab_percent": ct.worst_slab_percent}
         row |= {"dong_ct_ncc": ct.ncc, "dong_ct_psnr_db": ct.psnr_db}
     if pet := record.pet:
         row["scale"] = "known" if pet.level.known_scale else "other patients" if gain else "none"
         row["uptake_percent"] = _percent(1.0, gain)
+        row["hot_spots"] = None if pet.hot_spots is None else len(pet.hot_spots)
         row |= _both_ways(lambda at: _pet_figures(pet, at), gain)
+    if kept := summarise(lesion.kept for lesion in record.inserted):
+        row |= {"inserted": kept.n, "kept_mean": kept.mean, "kept_sd": kept.sd}
+        row |= {"kept_lowest": kept.lowest, "kept_highest": kept.highest}
     if record.noise and record.ct:
         whole = record.reprojected.get(WHOLE_BODY)
         row |= {"noise_0_mae_hu": record.ct.mae_hu, "noise_0_me_percent": whole and whole.me_percent}
@@ -67,6 +85,31 @@ def lesion_rows(record: ScanRecord, gain: float | None) -> list[Row]:
     return [_lesion_row(lesion, gain) for lesion in (record.pet.lesions if record.pet else ())]
 
 
+def hot_spot_rows(record: ScanRecord, gain: float | None) -> list[Row]:
+    """Return a row for each hot spot: its place, its SUV in the reference, and the error of our highest value."""
+    return [
+        _place(spot.position_mm)
+        | {"suv_max": spot.suv_max, "max_percent": _percent(spot.max_ratio, gain)}
+        | {SHAPE_ONLY + "max_percent": _percent(spot.max_ratio, 1.0)}
+        for spot in (record.pet and record.pet.hot_spots) or ()
+    ]
+
+
+def insertion_rows(record: ScanRecord) -> list[Row]:
+    """Return a row for each inserted lesion: its tissue, its place, and the share of its height that was kept."""
+    return [{"tissue": one.tissue} | _place(one.position_mm) | {"kept": one.kept} for one in record.inserted]
+
+
+def hot_spot_errors(errors_percent: Iterable[float | None]) -> HotSpotErrors | None:
+    """Summarise the errors that are not None."""
+    found = summarise(errors_percent)
+    return found and HotSpotErrors(found.n, found.mean, found.sd, max(found.lowest, found.highest, key=abs))
+
+
+def _place(position_mm: Triple) -> Row:
+    return dict(zip(("x_mm", "y_mm", "z_mm"), position_mm, strict=True))
+
+
 def _lesion_row(lesion: Lesion, gain: float | None) -> Row:
     def errors(at: float) -> Row:
         return {"suv_max_percent": _percent(lesion.max_ratio, at), "suv_mean_percent": _percent(lesion.mean_ratio, at)}
@@ -82,10 +125,13 @@ def _both_ways(figures: Callable[[float], Row], gain: float | None) -> Row:
 
 def _pet_figures(pet: PetFigures, gain: float) -> Row:
     squared_error = pet.image.squared_error(gain)
+    spots = hot_spot_errors(_percent(spot.max_ratio, gain) for spot in pet.hot_spots or ())
     return {
         "nmse_percent": 100 * pet.body.squared_error(gain) / pet.body.truth,
         "lung_percent": _percent(pet.lung_ratio, gain),
-        "tumour_percent": _percent(pet.tumour_ratio, gain),
+        "hot_spot_mean_percent": spots and spots.mean_percent,
+        "hot_spot_sd_percent": spots and spots.sd_percent,
+        "hot_spot_worst_percent": spots and spots.worst_percent,
         "ma_nmse_percent": 100 * squared_error / pet.image.truth,
         "ma_psnr_db": 10 * math.log10(pet.peak**2 / squared_error) if squared_error else None,
         "ma_mae_percent": _looked_up(pet.gains, pet.mae_percent, gain),

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
-from petac_validation.records import ScanRecord
+from petac_validation.records import ScanRecord, Tissue
 from petac_validation.report import lesions as lesion_statistics
 from petac_validation.report import rows
 from petac_validation.report.lesions import MetricAnalysis, Repeatability
-from petac_validation.report.rows import SHAPE_ONLY, Row
+from petac_validation.report.rows import SHAPE_ONLY, HotSpotErrors, Row
 from petac_validation.statistics.agreement import Summary, summarise
 
 SIZED_LESION_MM = (10.0, 40.0)
@@ -27,6 +28,9 @@ class Overview:
     regions: dict[str, dict[str, Summary]]  # by region, then by column of the regions' rows
     worst_region: str | None
     sized_lesions: Repeatability | None  # SUVmax from 10 to 40 mm; a positive bias means that ours is too high
+    hot_spots: HotSpotErrors | None  # of all scans together that have a scale
+    shape_only_hot_spots: HotSpotErrors | None
+    insertions: dict[str, Summary]  # the share kept: of "all" inserted lesions, and by tissue
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,10 @@ class Report:
     scans: list[Row]
     regions: list[Row]
     lesions: list[Row]
+    hot_spots: list[Row]
+    insertions: list[Row]
     pictures: dict[str, dict[str, str]]  # of the worst scans
+    table: Literal["usual", "given", "own"] | None = None  # the patient table in the correction, where that is known
 
     @property
     def basis(self) -> str:
@@ -57,6 +64,8 @@ def build_report(
     scans: list[Row] = []
     regions: list[Row] = []
     lesions: list[Row] = []
+    hot_spots: list[Row] = []
+    insertions: list[Row] = []
     patients: dict[str, str] = {}
     for record in records:
         gain = rows.absolute_gain(record, records)
@@ -65,16 +74,24 @@ def build_report(
         scans.append(key | rows.scan_row(record, gain))
         regions += [key | row for row in rows.region_rows(record, gain)]
         lesions += [key | row for row in rows.lesion_rows(record, gain)]
+        hot_spots += [key | row for row in rows.hot_spot_rows(record, gain)]
+        insertions += [key | row for row in rows.insertion_rows(record)]
     shape_only = {scan["scale"] for scan in scans if "scale" in scan} == {"none"}
     basis = SHAPE_ONLY if shape_only else ""
     worst = _worst_scans(scans, basis)
+
+    def overview(members: Sequence[Row]) -> Overview:
+        names = {scan["scan"] for scan in members}
+        own = ([row for row in table if row["scan"] in names] for table in (regions, lesions, hot_spots, insertions))
+        return _overview(basis, members, *own)
+
     return Report(
         model=model,
         model_sha256=model_sha256,
         shape_only=shape_only,
-        overall=_overview(scans, regions, lesions, basis),
+        overall=overview(scans),
         groups={
-            name: {value: _overview(members, regions, lesions, basis) for value, members in sorted(values.items())}
+            name: {value: overview(members) for value, members in sorted(values.items())}
             for name, values in _groups(records, scans).items()
         },
         ma_lesions=lesion_statistics.analyse(lesions, basis),
@@ -83,6 +100,8 @@ def build_report(
         scans=scans,
         regions=regions,
         lesions=lesions,
+        hot_spots=hot_spots,
+        insertions=insertions,
         pictures={record.label.name: record.pictures for record in records if record.label.name in worst},
     )
 
@@ -100,12 +119,17 @@ def _groups(records: Sequence[ScanRecord], scans: Sequence[Row]) -> dict[str, di
     return groups
 
 
-def _overview(scans: Sequence[Row], regions: Sequence[Row], lesions: Sequence[Row], basis: str) -> Overview:
-    names = {scan["scan"] for scan in scans}
+def _overview(
+    basis: str,
+    scans: Sequence[Row],
+    regions: Sequence[Row],
+    lesions: Sequence[Row],
+    hot_spots: Sequence[Row],
+    insertions: Sequence[Row],
+) -> Overview:
     by_region: dict[str, list[Row]] = {}
     for row in regions:
-        if row["scan"] in names:
-            by_region.setdefault(row["region"], []).append(row)
+        by_region.setdefault(row["region"], []).append(row)
     summaries = {name: _summaries(members) for name, members in by_region.items()}
     uptake = f"{basis}uptake_percent"
     errors = {name: abs(figures[uptake].mean) for name, figures in summaries.items() if uptake in figures}
@@ -118,7 +142,14 @@ def _overview(scans: Sequence[Row], regions: Sequence[Row], lesions: Sequence[Ro
         figures=_summaries(scans),
         regions=summaries,
         worst_region=max(errors, key=errors.__getitem__, default=None),
-        sized_lesions=_sized_lesions([row for row in lesions if row["scan"] in names], f"{basis}suv_max_percent"),
+        sized_lesions=_sized_lesions(lesions, f"{basis}suv_max_percent"),
+        hot_spots=rows.hot_spot_errors(row["max_percent"] for row in hot_spots),
+        shape_only_hot_spots=rows.hot_spot_errors(row[f"{SHAPE_ONLY}max_percent"] for row in hot_spots),
+        insertions={
+            tissue: kept
+            for tissue in ("all", *get_args(Tissue))
+            if (kept := summarise(row["kept"] for row in insertions if tissue in ("all", row["tissue"])))
+        },
     )
 
 
