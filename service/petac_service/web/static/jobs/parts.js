@@ -11,6 +11,7 @@ export const jobName = (job) => `Job ${job.id.slice(0, 8)}`;
 export const isUnfinished = (job) => ["receiving", "queued", "running"].includes(job.status);
 export const isBusy = (job) => isUnfinished(job) || job.deliveries.some((delivery) => delivery.status === "pending");
 export const hasResult = (job) => job.status === "succeeded" && !job.erased;
+export const wasStopped = (job) => job.status === "failed" && !job.erased && job.checks.some((check) => !check.passed);
 
 export function status(job) {
   const { done, total } = job.progress;

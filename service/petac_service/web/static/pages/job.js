@@ -1,7 +1,7 @@
 import { json, poll } from "../api.js";
 import { badge, bullets, el, facts, fill, notice, section, table } from "../dom.js";
 import { limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
-import { actions, deliveryBadge, hasResult, isBusy, jobName, status } from "../jobs/parts.js";
+import { actions, deliveryBadge, hasResult, isBusy, jobName, status, wasStopped } from "../jobs/parts.js";
 import { viewer } from "../viewer/viewer.js";
 
 export async function jobPage(root, id, signal) {
@@ -29,14 +29,26 @@ export async function jobPage(root, id, signal) {
     );
     fill(remarks, warnings(job));
     fill(details, checks(job), deliveries(job), record(job));
-    if (!hasResult(job)) fill(images);
-    else if (!images.hasChildNodes()) fill(images, viewer(job, signal));
+    if (!hasResult(job)) fill(images, wasStopped(job) && stoppedPicture(job, path));
+    else if (!images.querySelector(".viewer")) fill(images, viewer(job, signal));
     return job;
   }
 
   await refresh();
   fill(root, head, trouble, remarks, images, details);
   poll(async () => (isBusy(await refresh()) ? 700 : 5000), complain, signal);
+}
+
+/** What a scan that a check has stopped leaves instead of a result. A retry writes a new picture. */
+function stoppedPicture(job, path) {
+  const src = `${path}/preview.png?at=${encodeURIComponent(job.finished_at)}`;
+  const report = el("a", { class: "button", href: `${path}/report.json`, download: "report.json" }, "Download the report");
+  return section(
+    "Why it was stopped",
+    el("p", {}, "A check has stopped this scan, so no series was made or sent. These images only show why."),
+    el("img", { class: "stopped", src, alt: "The picture of the stopped scan" }),
+    el("div", { class: "actions" }, report),
+  );
 }
 
 function warnings(job) {
@@ -53,7 +65,7 @@ function warnings(job) {
 function checks(job) {
   const rows = job.checks.map((check) => [
     words(check.name),
-    number(check.value),
+    check.value == null ? "none" : number(check.value),
     limits(check.low, check.high),
     check.passed ? badge("good", "Passed") : badge("bad", "Failed"),
   ]);
