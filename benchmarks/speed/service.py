@@ -1,11 +1,9 @@
 """The service apart from any one scan's time: intake, waiting, a long queue and an old table."""
 
 import os
-import secrets
 import signal
-import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from itertools import product
@@ -20,11 +18,11 @@ from benchmarks.speed.client import NO_DELAY, Client, run, sender, serving
 from benchmarks.speed.measuring import Timing, print_row, seconds
 from benchmarks.speed.scans import scan_folder
 from petac_jobs.store.database import Database
-from petac_jobs.store.folders import Folders, sync
+from petac_jobs.store.folders import Folders
 from petac_jobs.store.tables import Job
 from tests.support.namespace import Namespace
 from tests.support.orthanc import DICOM_PORT, HTTP_PORT, Orthanc
-from tests.support.processes import Process, dcmtk, free_port, wait_until
+from tests.support.processes import free_port
 
 QUEUED_SCANS, OLD_JOBS, TURNS = 50, 100_000, 5
 PUSHED = ("STOW-RS", "C-STORE")
@@ -65,26 +63,6 @@ def _time_intake(work: Path) -> None:
                     client.last_job()
                 ratio = f"{median(theirs_s) / median(ours_s):.1f} x Orthanc's rate"
                 print_row("Intake", size, way, Timing(median(ours_s)), ratio)
-                if way == "C-STORE":
-                    least_s = _least_cstore_s(files, inside.prefix, work)
-                    ratio = f"{median(theirs_s) / least_s:.1f} x Orthanc's rate"
-                    print_row("Intake", size, "C-STORE and syncing, with no other work", Timing(least_s), ratio)
-
-
-def _least_cstore_s(files: Sequence[Path], prefix: Sequence[str], work: Path) -> float:
-    """DCMTK's receiver with nothing to do, plus writing each file and syncing it and its folder in turn."""
-    port, contents = free_port(), [file.read_bytes() for file in files]
-    command = [*prefix, dcmtk("storescp"), "--ignore", port]
-    send = [*prefix, *sender("C-STORE", files, "", ("ANY", port), work)]
-    with Process(command, work / "storescp.log", env=os.environ | NO_DELAY), TemporaryDirectory(dir=work) as folder:
-        wait_until(lambda: not subprocess.run(send, capture_output=True, env=os.environ | NO_DELAY).returncode)
-
-        def write() -> None:
-            for content in contents:
-                (path := Path(folder, secrets.token_hex())).write_bytes(content)
-                sync([path, path.parent])
-
-        return median(seconds(partial(run, send)) + seconds(write) for _ in range(TURNS))
 
 
 def _time_start(client: Client) -> None:

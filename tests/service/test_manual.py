@@ -7,17 +7,24 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from contextlib import closing, nullcontext
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from petac_jobs.settings.loading import load_settings
 from petac_jobs.settings.routing import Destination, DicomPort, Rule
 from petac_jobs.settings.schema import Settings
+from petac_jobs.store.audit import Actor
+from petac_service.access.tokens import add_token
+from tests.support.bundles import tiny_bundle
 from tests.support.gateway import TOKEN, Gateway, plain_environment, zipped
+from tests.support.local_site import LocalSite
 from tests.support.namespace import Namespace
 from tests.support.orthanc import HTTP_PORT, Orthanc
 from tests.support.processes import dcmtk, program, wait_until
+from tests.support.servers import Postgres
 from tests.support.tiny_scans import tiny_scan
 
 ROOT = Path(__file__).parents[2]
@@ -60,18 +67,62 @@ def test_the_api_examples(run_example, tmp_path):
     assert [run_example(sys.executable, "-c", block) for block in blocks("python", "api")] == ["6 BQML\n"]
 
 
-def test_the_dcmtk_example(run_example, embedded, tmp_path):
+@pytest.mark.parametrize("programs", ["DCMTK", "pynetdicom"])
+def test_the_storescu_example(run_example, embedded, tmp_path, programs):
     [block] = blocks("sh", "pacs")
+    if programs == "pynetdicom":
+        block = f'PATH="{Path(sys.executable).parent}"\n{block}'
     run_example("bash", "-ec", block)
     assert [job["sender"] for job in embedded.jobs_for(list((tmp_path / "scan").iterdir()))] == ["SCANNER"]
 
 
 def test_the_monitoring_example_and_the_containers_health_checks(run_example, embedded):
     embedded.wait_ready()
-    [block] = blocks("sh", "deployment")
+    block = blocks("sh", "deployment")[0]
     assert "petac_workers 1.0" in run_example("bash", "-ec", block)
     for role in ("gateway", "worker"):
         run_example(sys.executable, ROOT / "docker" / "health.py", role)
+
+
+def test_the_systemd_unit(tmp_path):
+    [unit] = blocks("ini", "deployment")
+    (tmp_path / "petac.service").write_text(unit.replace("/opt/petac/bin", str(Path(sys.executable).parent)))
+    verify = [program("systemd-analyze"), "verify", "--man=no", tmp_path / "petac.service"]
+    ended = subprocess.run(verify, capture_output=True, text=True)
+    assert ended.returncode == 0 and "petac" not in ended.stderr, ended.stderr  # a wrong key is only a warning
+
+
+@pytest.mark.parametrize("postgres", [False, True])
+def test_a_backup_is_restored_as_the_manual_says(tmp_path, scan, tiny_model, postgres):
+    _, pack, dump, unpack, load = blocks("sh", "deployment")
+
+    def run(script, data_dir, url):
+        variables = plain_environment(PETAC_DATA_DIR=str(data_dir), PETAC_DATABASE_URL=url or "")
+        subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=variables, check=True)
+
+    def site(data_dir, url):
+        return closing(LocalSite(data_dir, tiny_model, database_url=url))
+
+    tiny_bundle(tmp_path / "old" / "models" / "own", "own")
+    with Postgres(tmp_path) if postgres else nullcontext() as server:
+        old_url = new_url = None
+        if server:
+            old_url, new_url = server.url, f"{server.url.rpartition('/')[0]}/restored"
+            with psycopg.connect(old_url, autocommit=True) as connection:
+                connection.execute("create database restored")
+        with site(tmp_path / "old", old_url) as old:
+            job_id = old.upload(scan).json()["id"]
+            old.work()
+            token = add_token(old.site, Actor("test"), "pacs")
+            before = [old.client.get(route).json() for route in ("/v1/jobs", "/v1/audit", "/v1/models")]
+        run(pack + dump * postgres, tmp_path / "old", old_url)
+        run(unpack + load * postgres, tmp_path / "new", new_url)
+        assert not list((tmp_path / "new").rglob("*.dcm"))
+        with site(tmp_path / "new", new_url) as new:
+            new.client.headers["Authorization"] = f"Bearer {token}"
+            assert [new.client.get(route).json() for route in ("/v1/jobs", "/v1/audit", "/v1/models")] == before
+            assert new.client.get(f"/v1/jobs/{job_id}/result").status_code == 410
+            assert new.upload(tiny_scan(tmp_path / "later")).status_code == 202
 
 
 def test_every_settings_example_is_valid(tmp_path):
