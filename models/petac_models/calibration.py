@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from petac_imaging.drafts import draft_of
 from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 
@@ -32,17 +32,17 @@ class Calibration(BaseModel):
 
     @property
     def fingerprint(self) -> str:
-        """Changes exactly when the calibration would change an image: for a job's identity and its UIDs."""
+        """A digest for a job's identity and UIDs. It changes exactly when the calibration would change an image."""
         return _digest(asdict(self.scanner), self.model_sha256, self.scale)
 
 
 def calibration_path(data_dir: Path, scanner: Scanner, model_sha256: str) -> Path:
-    # A digest, since header text is no safe file name.
+    """Return where a calibration is stored. The name is a digest, since header text is no safe file name."""
     return data_dir / "calibrations" / f"{_digest(asdict(scanner), model_sha256)}.json"
 
 
 def find_calibration(data_dir: Path, scanner: Scanner, model_sha256: str) -> Calibration | None:
-    """The calibration that the site accepted for exactly this scanner, protocol and model. None is ever borrowed."""
+    """Return the calibration that the site accepted for exactly this scanner, protocol and model, or None."""
     path = calibration_path(data_dir, scanner, model_sha256)
     try:
         found = Calibration.model_validate_json(path.read_bytes())
@@ -58,15 +58,11 @@ def find_calibration(data_dir: Path, scanner: Scanner, model_sha256: str) -> Cal
 
 
 def save_calibration(data_dir: Path, calibration: Calibration) -> Path:
-    """Replace the stored one in one step, since a worker may be reading it."""
+    """Store a calibration and return its path. It replaces the earlier one in one step, as a worker may be reading."""
     path = calibration_path(data_dir, calibration.scanner, calibration.model_sha256)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}.part")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(calibration.model_dump_json(indent=1))
-        file.flush()
-        os.fsync(file.fileno())
-    return draft.replace(path)
+    with draft_of(path) as draft:
+        draft.write_text(calibration.model_dump_json(indent=1), encoding="utf-8")
+    return path
 
 
 def _digest(*values: object) -> str:

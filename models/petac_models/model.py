@@ -15,11 +15,10 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit, Volume
-from petac_models.bundles.bundle import Bundle, damaged
+from petac_models.bundles.bundle import Bundle, Deviation, damaged, self_test
 from petac_models.bundles.card import Card
 from petac_models.bundles.objections import scale_objections, suv_per_unit, unconfirmed
 from petac_models.bundles.registry import find_bundle
-from petac_models.bundles.self_test import Deviation, self_test
 from petac_models.data_folder import default_data_dir
 from petac_models.patching.channels import Suv
 from petac_models.patching.hints import hint_values

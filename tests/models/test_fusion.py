@@ -9,10 +9,9 @@ from scipy import ndimage
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_models.patching.channels import Extra, Hounsfield, LogRatio, RelativeAttenuation
-from petac_models.patching.fusion import fuse
 from petac_models.patching.inference import Network, infer
 from petac_models.patching.normalisation import ClippedSuv, Relative
-from petac_models.patching.tiling import Tiling
+from petac_models.patching.tiling import Tiling, fuse
 
 UNCHANGED = ClippedSuv(1.0)  # for values from 0 to 1
 NATIVE = (None, None, None)

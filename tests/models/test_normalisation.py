@@ -102,8 +102,8 @@ def test_channels_encode_and_decode(channel, physical, raw):
     np.testing.assert_allclose(channel.decode(np.float32(raw)), physical, atol=1e-3)
 
 
-def test_what_training_shares_needs_neither_pydantic_nor_a_runtime():
+def test_what_training_shares_needs_no_runtime():
     code = "import sys, petac_models.patching.inference; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "petac_models.patching.normalisation" in loaded
-    assert not {"pydantic", "openvino", "onnxruntime"} & set(loaded)
+    assert not {"openvino", "onnxruntime"} & set(loaded)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from onnx import helper
 from scipy import ndimage
 
 from petac_imaging.refusal import Refusal
-from petac_models.bundles.bundle import write_bundle
+from petac_models.bundles.bundle import self_test, write_bundle
 from petac_models.model import load_model
 from petac_models.patching.channels import LogRatio
 from petac_models.patching.inference import Network
@@ -29,14 +30,41 @@ def convolution_bundle(folder, size, wrong_by=0.0):
     return write_bundle(folder, card, weights, sample, ndimage.correlate(sample, kernel, mode="constant") + wrong_by)
 
 
-def test_reduced_precision_is_used_only_where_it_keeps_the_answer(tmp_path):
-    fastest = Cpu(tmp_path / "cache").precisions()[0]
-    forgiving, touchy = convolution_bundle(tmp_path / "a", 0.01), convolution_bundle(tmp_path / "b", 3)
-    assert load_model(forgiving.folder, "cpu").precision == fastest
-    assert [load_model(touchy.folder, "cpu").precision for _ in ("first", "remembered")] == ["f32", "f32"]
-    exact = load_model(forgiving.folder, "cpu", exact=True)
-    assert exact.precision == "f32"
+@pytest.fixture
+def compiled(monkeypatch):
+    """Gives any processor a bfloat16, by cutting the input to its 8 bits. Lists the precisions that get compiled."""
+    precisions, compile_natively = [], Cpu.compile
+
+    def compile_emulated(self, weights, patch, precision):
+        precisions.append(precision)
+        network = compile_natively(self, weights, patch, "f32")
+        mask = np.uint32(0xFFFF0000 if precision == "bf16" else 0xFFFFFFFF)
+        return replace(network, run=lambda batch: network.run((batch.view(np.uint32) & mask).view(np.float32)))
+
+    monkeypatch.setattr(Cpu, "precisions", lambda self: ["bf16", "f32"])
+    monkeypatch.setattr(Cpu, "compile", compile_emulated)
+    return precisions
+
+
+def test_reduced_precision_is_used_where_it_keeps_the_answer_unless_exact_is_asked(tmp_path, compiled):
+    folder = convolution_bundle(tmp_path / "bundle", 0.01).folder
+    assert load_model(folder, "cpu", data_dir=tmp_path).precision == "bf16"
+    exact = load_model(folder, "cpu", data_dir=tmp_path, exact=True)
+    assert (exact.precision, compiled) == ("f32", ["bf16", "f32"])
     assert exact.self_test()[0].error < 1e-4
+
+
+def test_reduced_precision_that_changes_the_answer_is_dropped_and_not_tried_again(tmp_path, compiled):
+    folder = convolution_bundle(tmp_path / "bundle", 3).folder
+    assert [load_model(folder, "cpu", data_dir=tmp_path).precision for _ in range(2)] == ["f32", "f32"]
+    assert compiled == ["bf16", "f32", "f32"]
+
+
+def test_each_precision_of_this_processor_is_the_one_that_runs(tmp_path):
+    bundle, cpu = convolution_bundle(tmp_path, 3), Cpu(tmp_path / "cache")
+    for precision in cpu.precisions():
+        (deviation,) = self_test(bundle, cpu.compile(bundle.weights(), (1, *PATCH), precision))
+        assert deviation.passed == (precision == "f32")
 
 
 @pytest.mark.parametrize("wrong_by", [0.01, np.nan])
@@ -100,3 +128,35 @@ print(*(name for name, module in sys.modules.items() if module))
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "openvino" in loaded
     assert not [name for name in loaded if "telemetry" in name]
+
+
+# OpenVINO's telemetry client is replaced by one that records its events, so that this test sends nothing.
+BESIDE_A_CALLER = """
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock
+client = sys.modules["openvino_telemetry"] = sys.modules["openvino_telemetry.backend"] = MagicMock()
+bundle = Path(sys.argv[1])
+
+def petac():
+    before = len(client.mock_calls)
+    from petac_models.model import load_model
+    assert load_model(bundle, "cpu").self_test()[0].passed
+    assert len(client.mock_calls) == before, client.mock_calls[before:]
+
+def caller():
+    import openvino
+    from openvino import convert_model
+    assert convert_model is openvino.convert_model is openvino.tools.ovc.convert_model
+    assert convert_model(bundle / "model.onnx").output().get_any_name() == "y"
+    assert client.Telemetry.return_value.send_event.called  # so the recorder does see what OpenVINO sends
+    assert not hasattr(openvino, "anything_else")
+
+for step in sys.argv[2:]:
+    globals()[step]()
+"""
+
+
+@pytest.mark.parametrize("order", ["petac caller petac", "caller petac caller"])
+def test_the_caller_keeps_openvinos_converter_and_petac_sends_no_event(tmp_path, order):
+    subprocess.run([sys.executable, "-c", BESIDE_A_CALLER, tiny_bundle(tmp_path), *order.split()], check=True)

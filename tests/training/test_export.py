@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +12,10 @@ from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
 from petac_models.bundles.objections import objections
-from petac_training.export.bundle import export
-from petac_training.export.graph import read_weights, to_onnx
-from petac_training.export.transposed import SubpixelConvolution, without_transposed_convolutions
+from petac_models.model import load_model
+from petac_models.patching.channels import Hounsfield, Offset
+from petac_training.export.bundle import checked_difference, export
+from petac_training.export.graph import SubpixelConvolution, read_weights, to_onnx, without_transposed_convolutions
 from petac_training.loop import train
 from petac_training.runs import folder
 from tests.support.small_training import FACTS, GRID, SUV_FACTOR, UNITS, small_cohort, small_recipe
@@ -22,7 +24,7 @@ from tests.support.small_training import FACTS, GRID, SUV_FACTOR, UNITS, small_c
 @pytest.fixture
 def run(tmp_path):
     exams = small_cohort(tmp_path / "cohort", credit="Made-up data, CC0")
-    train(small_recipe("ma2024-suv", 3), exams, tmp_path / "run")
+    train(small_recipe("ma2024-suv", 3, "settings.learning_rate=0.05"), exams, tmp_path / "run")
     return tmp_path / "run"
 
 
@@ -114,9 +116,69 @@ def test_a_model_is_never_overwritten(tmp_path, run):
         export(run, tmp_path / "model")
 
 
-def test_a_network_that_does_not_match_torch_is_not_written(tmp_path, run, monkeypatch):
+@pytest.mark.parametrize(
+    "fault",
+    [lambda maps: maps + 0.1, lambda maps: maps * 1.05, lambda maps: maps.flip(-1), lambda maps: maps.flip(0)],
+    ids=["shifted", "scaled", "mirrored", "batch reversed"],
+)
+def test_a_network_that_does_not_match_torch_is_not_written(tmp_path, run, monkeypatch, fault):
     forward = SubpixelConvolution.forward
-    monkeypatch.setattr(SubpixelConvolution, "forward", lambda self, maps: forward(self, maps) + 0.1)
+    monkeypatch.setattr(SubpixelConvolution, "forward", lambda self, maps: fault(forward(self, maps)))
     with pytest.raises(FloatingPointError, match="differs from torch"):
         export(run, tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+def test_rounding_does_not_refuse_dongs_network_at_full_size(tmp_path):
+    """Its instance normalisation sums over 262,144 voxels, where onnxruntime rounds more coarsely than torch."""
+    exams = small_cohort(tmp_path / "cohort", ["train"])
+    run = tmp_path / "run"
+    train(small_recipe("dong2019", 2, "settings={width=16,growth=32,dense_blocks=3}"), exams, run)
+    record = folder.read_record(run)
+    folder.write_record(run, replace(record, tiling=replace(record.tiling, patch=(64, 64, 64))))
+    bundle, difference = export(run, tmp_path / "model")
+    print(difference)
+    assert load_model(bundle.folder, "cpu", exact=True).self_test()[0].error < 0.2  # HU
+
+
+@pytest.mark.parametrize(
+    ("everywhere", "in_one_voxel", "passes"),
+    [(1e-5, 5e-4, True), (1e-3, 0, False), (0, 1e-2, False), (0, np.nan, False), (0, np.inf, False)],
+)
+@pytest.mark.parametrize("size", [0.01, 1, 100])
+def test_each_channel_is_held_to_its_own_size(size, everywhere, in_one_voxel, passes):
+    expected = np.random.default_rng(0).random((2, 2, 32, 32)) * np.reshape([1000, size], (2, 1, 1))
+    found = expected.copy()
+    found[:, 1] += everywhere * size
+    found[1, 1, 0, 0] += in_one_voxel * size
+    with nullcontext() if passes else pytest.raises(FloatingPointError, match="`offset`"):
+        assert checked_difference(found, expected, [Hounsfield(), Offset()]) == pytest.approx(5.1e-4 * size)
+
+
+def test_an_adapted_model_inherits_the_limits_of_the_card_that_it_started_from(tmp_path, run):
+    lines = ["card={limits=['Adults only.'],checks.lung_litres=['none',9],scope={max_voxel_mm=7,min_length_mm=130}}"]
+    export(run, tmp_path / "first", overrides=lines)
+    exams = small_cohort(tmp_path / "site", simulated=False)
+    train(small_recipe("ma2024-suv", 1, f"training.start_from='{tmp_path / 'first'}'"), exams, tmp_path / "a")
+    through_a_run = [f"training.start_from='{tmp_path / 'a'}'", "card.limits=['No implants.']"]
+    train(small_recipe("ma2024-suv", 1, *through_a_run), exams, tmp_path / "b")
+
+    card = export(tmp_path / "a", tmp_path / "second")[0].card
+    assert (card.limits, card.checks) == (("Inherited from first 1: Adults only.",), {"lung_litres": (None, 9)})
+    assert (card.scope.max_voxel_mm, card.scope.min_length_mm) == (7, 130)
+    assert [entry.evidence for entry in card.scope.tracers] == ["measured"]
+    card = export(tmp_path / "b", tmp_path / "third", overrides=["card.scope.max_voxel_mm=6"])[0].card
+    assert card.limits == ("Inherited from first 1: Adults only.", "No implants.")
+    assert (card.scope.max_voxel_mm, card.scope.min_length_mm) == (6, 130)
+    card = export(tmp_path / "b", tmp_path / "fourth", inherit_limits=False)[0].card
+    assert (card.limits, card.checks, card.scope.max_voxel_mm) == (("No implants.",), {}, None)
+
+
+def test_a_checkpoint_of_another_network_is_refused(tmp_path, run):
+    record = run / folder.RECORD
+    record.write_text(record.read_text().replace('"width": 4', '"width": 5'))
+    with pytest.raises(Refusal, match="does not fit the network"):
+        export(run, tmp_path / "model")
+    record.write_text(record.read_text()[:100])
+    with pytest.raises(Refusal, match=r"run\.json is damaged"):
+        export(run, tmp_path / "model")

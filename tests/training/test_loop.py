@@ -1,4 +1,5 @@
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from petac_imaging.drafts import DRAFT_PREFIX
 from petac_imaging.refusal import Refusal
 from petac_training.loop import train
 from petac_training.runs import folder
@@ -45,10 +47,12 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, exams):
         while not (run / folder.CHECKPOINT).exists() and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.05)
         process.kill()
+    (run / f"{DRAFT_PREFIX}killed-while-saving").touch()
     recipe, steps = small_recipe("ma2024-nyul", checkpoint(run)["position"]["step"] + 5), []
     train(recipe, exams, run, log=lambda step, figures, pictures: steps.append(step))
     train(recipe, exams, tmp_path / "unbroken")
     assert len(set(steps)) == 5
+    assert not list(run.glob(f"{DRAFT_PREFIX}*"))
     torch.testing.assert_close(checkpoint(run)["method"], checkpoint(tmp_path / "unbroken")["method"], rtol=0, atol=0)
 
 
@@ -127,7 +131,7 @@ def test_a_loss_that_is_not_finite_leaves_the_checkpoint_alone(tmp_path, exams):
 
 
 def test_a_checkpoint_that_holds_an_object_is_not_loaded(tmp_path):
-    torch.save({"method": Path("anything")}, tmp_path / folder.CHECKPOINT)
+    torch.save({"method": {"weight": Path("anything")}}, tmp_path / folder.CHECKPOINT)
     with pytest.raises(Refusal, match="damaged"):
         checkpoint(tmp_path)
 
@@ -143,3 +147,20 @@ def test_an_exam_that_was_copied_in_part_is_named(tmp_path, exams, name):
 def test_the_best_step_needs_validation_exams(tmp_path, exams):
     with pytest.raises(Refusal, match="validation split"):
         train(small_recipe("ma2024-suv", 1), exams[:2], tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "wanted", "dtype"),
+    [
+        ({"architecture": "x86_64", "avx512_bf16": True}, True, torch.bfloat16),
+        ({"architecture": "x86_64", "avx512_bf16": True}, False, torch.float32),
+        ({"architecture": "x86_64", "avx512_bf16": False}, True, torch.float32),
+        ({"architecture": "arm64", "bf16": True}, True, torch.float32),
+    ],
+)
+def test_bfloat16_is_used_only_where_it_is_wanted_and_fast(monkeypatch, capabilities, wanted, dtype):
+    assert "avx512_bf16" in torch.cpu.get_capabilities() or platform.machine() not in ("x86_64", "AMD64")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(torch.ops, "mkldnn", None)  # as on Apple Silicon, which has none of its operators
+    with ProcessGroup(torch.device("cpu")).autocast(wanted):
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == dtype

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from petac.cli import build_app
 from petac_imaging.dicom.writing.phantom import write_phantom_series
+from petac_imaging.physics.reprojection import correct_by_physics
 from petac_models.model import load_model
 from petac_training.cohort import read_cohort
 from petac_training.method import build_method
@@ -62,6 +63,15 @@ def gateway(site):
         yield running
 
 
+def voxels(images, modality):
+    slices = sorted((one for one in images if one.Modality == modality), key=lambda one: one.ImagePositionPatient[2])
+    return np.stack([pydicom.pixels.apply_rescale(one.pixel_array, one) for one in slices])
+
+
+def at_best_scale(image, truth):
+    return image * (image * truth).sum() / np.square(image).sum()
+
+
 def bundle(site, name):
     return site / "data" / "models" / f"small-{name}"
 
@@ -73,7 +83,7 @@ def test_it_overfits_a_small_set(site, exam, name):
     nac, ac, ct = (exam.volume(part).array for part in ("nac", "ac", "ct"))
     if found.sct is not None:
         assert abs(found.sct.array - ct).mean() < abs(np.median(ct) - ct).mean() / 3
-    uncorrected = np.square(nac * (nac * ac).sum() / np.square(nac).sum() - ac).sum()
+    uncorrected = np.square(at_best_scale(nac, ac) - ac).sum()
     if found.pet is not None:
         assert np.square(found.pet.array / SUV_FACTOR - ac).sum() < uncorrected / 3
     if found.log_ratio is not None:
@@ -108,6 +118,20 @@ def test_the_service_runs_it(site, exam, gateway, name, tmp_path):
     result = gateway.result(job["id"])
     images = [pydicom.dcmread(io.BytesIO(result.read(one))) for one in result.namelist() if one.endswith(".dcm")]
     assert sorted(image.Modality for image in images) == ["CT"] * (0 if name.startswith("ma") else 16) + ["PT"] * 16
+
+    nac, ac, ct = (exam.volume(part) for part in ("nac", "ac", "ct"))
+    if not name.startswith("ma"):
+        found = voxels(images, "CT")
+        assert abs(found - ct.array).mean() < abs(np.median(ct.array) - ct.array).mean() / 3
+        lung = ct.array == -750
+        assert found[lung].mean() < found[lung[..., ::-1]].mean() - 300  # it lies on one side only
+    # Dong's PET comes from physics, which the made-up NAC does not follow.
+    truth = correct_by_physics(nac, ct).array if name == "dong2019" else ac.array
+    found = voxels(images, "PT")
+    if not name.startswith("ma"):  # only Ma's networks give Bq/mL without a calibration
+        found = at_best_scale(found, truth)
+    print(np.square(found - truth).sum() / np.square(at_best_scale(nac.array, truth) - truth).sum())
+    assert np.square(found - truth).sum() < np.square(at_best_scale(nac.array, truth) - truth).sum() / 3
 
 
 def test_the_default_recipe_starts_from_the_shipped_weights(site, tmp_path):

@@ -20,7 +20,7 @@ from petac_training.runs.processes import process_group
 from petac_training.runs.trainer import RunState, Trainer
 
 Log = Callable[[int, Mapping[str, float], Mapping[str, np.ndarray]], None]
-"""Called on the leading process with the step, figures by name, and 2D pictures by name."""
+"""Called on the main process with the step, figures by name, and 2D pictures by name."""
 
 LOADING_PROCESSES = 4  # beside a GPU; on the CPU they would only take cores from the network
 PROGRESS_PARTS = 1000  # where only the clock limits the run

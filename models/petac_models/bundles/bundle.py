@@ -1,4 +1,7 @@
-"""A model on disk: a folder with the network, its card, and one patch with the answer that training gave for it."""
+"""A model on disk: a folder with the network, its card, and a self-test.
+
+The self-test is one patch with the output that training gave for it, which a runtime must reproduce.
+"""
 
 import hashlib
 import json
@@ -9,9 +12,11 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import ValidationError
 
+from petac_imaging.drafts import draft_of
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array
 from petac_models.bundles.card import FORMAT_VERSION, Card
+from petac_models.patching.inference import Network
 
 CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
 FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)
@@ -23,14 +28,14 @@ class Bundle:
     card: Card
 
     def weights(self) -> bytes:
-        """The ONNX file, held against the card's hash."""
+        """Read the ONNX file, and check it against the card's hash."""
         weights = (self.folder / WEIGHTS_FILE).read_bytes()
         if hashlib.sha256(weights).hexdigest() != self.card.weights_sha256:
             raise damaged(self.folder, f"{WEIGHTS_FILE} does not have the hash that its card gives")
         return weights
 
     def sample(self) -> tuple[Array, Array]:
-        """The self-test's input, and its expected output at the `sampled` voxels."""
+        """Read the self-test's input, and its expected output at the `sampled` voxels."""
         try:
             with np.load(self.folder / SAMPLE_FILE, allow_pickle=False) as stored:
                 patch, expected = stored["input"].astype(np.float32), stored["output"].astype(np.float32)
@@ -43,7 +48,7 @@ class Bundle:
 
 
 def sampled(batch: Array) -> Array:
-    """Every third voxel along each axis: small to store, and out of step with a network's strides of two."""
+    """Take every third voxel along each axis. That is small to store, and out of step with strides of two."""
     return batch[:, :, *[slice(None, None, 3)] * (batch.ndim - 2)]
 
 
@@ -66,17 +71,63 @@ def read_bundle(folder: Path) -> Bundle:
 
 
 def write_bundle(folder: Path, card: Card, weights: bytes, sample_input: Array, sample_output: Array) -> Bundle:
-    """The samples are one patch with batch and channel axes, as the trained network took and gave it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / WEIGHTS_FILE).write_bytes(weights)
-    np.savez_compressed(folder / SAMPLE_FILE, input=sample_input, output=sampled(sample_output))
+    """Write a bundle, with the weights' hash in its card. The card comes last, so an unfinished bundle has none.
+
+    The samples are one patch with batch and channel axes, as the trained network took and gave it.
+    """
+    with draft_of(folder / WEIGHTS_FILE) as draft:
+        draft.write_bytes(weights)
+    with draft_of(folder / SAMPLE_FILE) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, input=sample_input, output=sampled(sample_output))
     write_card(folder, card.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()}))
     return read_bundle(folder)
 
 
 def write_card(folder: Path, card: Card) -> None:
-    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    """Write or replace a bundle's card."""
+    with draft_of(folder / CARD_FILE) as draft:
+        draft.write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def damaged(folder: Path, fault: str) -> Refusal:
+    """Return the refusal for a bundle that cannot be used."""
     return Refusal("bad_bundle", f"{folder} is not a usable model: {fault}. Copy or export the bundle again.")
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """One channel's error in the self-test, and its limit."""
+
+    channel: str
+    measure: str
+    error: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.limit
+
+    def __str__(self) -> str:
+        return f"{self.channel}: {self.measure} {self.error:.2g} (limit {self.limit:g})"
+
+
+def self_test(bundle: Bundle, network: Network) -> list[Deviation]:
+    """Run the bundle's sample, and return each channel's error. Only the body counts, or air would dilute it."""
+    patch, expected = bundle.sample()
+    output = sampled(network.run(patch))
+    if output.shape != expected.shape:
+        raise damaged(bundle.folder, "the network's output does not fit the card's patch size and channels")
+    activity = sampled(patch)[0, 0]
+    activity = activity - activity.min()
+    body = activity >= activity.mean() / 4
+    return [
+        Deviation(
+            channel.name,
+            channel.measure,
+            channel.error(channel.decode(found[body]), channel.decode(wanted[body]))
+            if np.isfinite(found).all()
+            else np.inf,
+            channel.tolerance,
+        )
+        for channel, found, wanted in zip(bundle.card.channels, output[0], expected[0], strict=True)
+    ]

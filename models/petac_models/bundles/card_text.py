@@ -15,6 +15,7 @@ EVIDENCE = {"simulated": "simulated", "measured": "real"}
 
 
 def table(cards: Mapping[str, Card]) -> str:
+    """Return the table of `petac models list`, with a row for each card."""
     rows = [("NAME", "VERSION", "INPUT", "OUTPUTS", "HASH")]
     rows += [(name, c.version, c.input_scale, ",".join(c.outputs), c.sha256[:12]) for name, c in cards.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -22,6 +23,7 @@ def table(cards: Mapping[str, Card]) -> str:
 
 
 def page(card: Card) -> str:
+    """Return a whole card as `petac models show` prints it."""
     scope, tiling = card.scope, card.tiling
     spacing = " x ".join("the scan's own" if mm is None else f"{mm:g} mm" for mm in tiling.spacing_mm)
     sections = {

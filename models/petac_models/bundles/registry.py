@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from petac_imaging.drafts import draft_of, sync
 from petac_imaging.refusal import Refusal
 from petac_models.bundles.bundle import FILES, Bundle, read_bundle
 from petac_models.data_folder import default_data_dir
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def installed(data_dir: Path | None = None) -> dict[str, Bundle]:
-    """Every usable bundle. A damaged one is logged, and does not hide the others."""
+    """Return every usable bundle by its name. A damaged one is logged, and does not hide the others."""
     bundles = {}
     for name, folder in _folders(data_dir).items():
         try:
@@ -26,7 +27,7 @@ def installed(data_dir: Path | None = None) -> dict[str, Bundle]:
 
 
 def find_installed(name: str, data_dir: Path | None = None) -> Bundle:
-    """By name only, so that a name from the network cannot reach any other folder."""
+    """Return the installed model of this name. It takes no path, so a request cannot reach any other folder."""
     folders = _folders(data_dir)
     if name not in folders:
         known = ", ".join(folders) or "none"
@@ -35,7 +36,7 @@ def find_installed(name: str, data_dir: Path | None = None) -> Bundle:
 
 
 def find_bundle(name_or_folder: str | Path, data_dir: Path | None = None) -> Bundle:
-    """Text that is an installed model's name means that model; write ./NAME for a folder of the same name."""
+    """Return an installed model, or the bundle in a folder. A name wins, so write ./NAME for such a folder."""
     is_name = isinstance(name_or_folder, str) and name_or_folder in _folders(data_dir)
     if not is_name and Path(name_or_folder).is_dir():
         return read_bundle(Path(name_or_folder))
@@ -51,14 +52,13 @@ def install(folder: Path, data_dir: Path | None = None, replace: bool = False) -
     if target.exists() and not replace:
         raise Refusal("model_exists", f"A model named {name} is installed already. Rename this one, or use --replace.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-        draft = Path(scratch, "new")
+    with TemporaryDirectory(dir=target.parent, prefix=".") as replaced, draft_of(target) as draft:
         draft.mkdir()
         for file in FILES:
             shutil.copyfile(folder / file, draft / file)
+            sync(draft / file)  # a full disk must show before the installed model is moved aside
         if target.exists():
-            target.rename(Path(scratch, "old"))
-        draft.rename(target)
+            target.rename(Path(replaced, name))
     return read_bundle(target)
 
 

@@ -12,21 +12,20 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, Volume
 from petac_models.patching.channels import Channel
-from petac_models.patching.fusion import fuse
 from petac_models.patching.hints import with_hints
 from petac_models.patching.normalisation import Normalisation, robust_level
-from petac_models.patching.tiling import Tiling, cut, widened
+from petac_models.patching.tiling import Tiling, cut, fuse, widened
 
 AIR_SHARE_OF_LEVEL = 0.1  # a patch with no voxel above this may be air
-AIR_SHARE_OF_TOLERANCE = 0.5
+AIR_SHARE_OF_TOLERANCE = 0.5  # treating faint patches as empty may cost this share of a channel's tolerance
 SILENT_SHARE_OF_LEVEL = 0.02  # in simulated scans, over nine tenths of the voxels under the skin have more
 
-Answers = Callable[[Iterable[Array]], Iterator[Array]]
+RunPatches = Callable[[Iterable[Array]], Iterator[Array]]
 
 
 @dataclass(frozen=True)
 class Network:
-    """`run` maps (batch, 1, *patch) to (batch, channels, *patch), for up to `batch_size` patches.
+    """A compiled network. `run` maps (batch, 1, *patch) to (batch, channels, *patch), for up to `batch_size` patches.
 
     It is fastest when `streams` threads call it at once.
     """
@@ -49,19 +48,19 @@ def infer(
     progress: Progress = no_progress,
     skip_air: bool = True,
 ) -> dict[str, Array]:
-    """Each channel by its name, in physical units, for a volume that is on the model's grid already."""
+    """Run the network over a volume that is on the model's grid. Return each channel by name, in physical units."""
     curve = normalisation.for_scan(volume)
     faint_below = AIR_SHARE_OF_LEVEL * robust_level(volume)
 
-    def answers(patches: Iterable[Array]) -> Iterator[Array]:
-        return _answers(network, tiling, map(curve, patches))
+    def run_patches(patches: Iterable[Array]) -> Iterator[Array]:
+        return _outputs(network, tiling, map(curve, patches))
 
     start, shape = tiling.window(volume)
     while True:
         window, starts = cut(volume.array, start, shape), tiling.starts(shape)
         patches = [cut(window, (z, y, x), tiling.patch) for z, y, x in product(*starts)]
-        known = _air_answers(patches, faint_below, answers, channels) if skip_air else {}
-        fused = fuse(_each_answer(patches, known, answers, progress), starts)
+        known = _air_outputs(patches, faint_below, run_patches, channels) if skip_air else {}
+        fused = fuse(_each_output(patches, known, run_patches, progress), starts)
         back = (-start[0], -start[1], -start[2])
         arrays = {
             channel.name: np.ascontiguousarray(cut(channel.decode(raw), back, volume.grid.shape, channel.outside))
@@ -70,7 +69,7 @@ def infer(
         if not tiling.crop_to_body:
             return arrays
         # Fat can be as faint as the halo around the body, so only the network can tell whether the crop cut any off.
-        # But it has some activity. What a network invents in empty patches would only grow with the window.
+        # Only tissue with some activity counts: what a network invents in empty patches would grow with the window.
         active = volume.array > SILENT_SHARE_OF_LEVEL * robust_level(volume)
         wider = widened(start, shape, active & (arrays["sct"] > TISSUE_ABOVE_HU), volume.grid)
         if wider == (start, shape):
@@ -78,19 +77,19 @@ def infer(
         start, shape = wider
 
 
-def _each_answer(
-    patches: Sequence[Array], known: dict[int, Array], answers: Answers, progress: Progress
+def _each_output(
+    patches: Sequence[Array], known: dict[int, Array], run_patches: RunPatches, progress: Progress
 ) -> Iterator[Array]:
-    computed = answers(patch for index, patch in enumerate(patches) if index not in known)
+    computed = run_patches(patch for index, patch in enumerate(patches) if index not in known)
     progress("network", 0, len(patches))
     for index in range(len(patches)):
-        answer = known[index] if index in known else next(computed)
+        output = known[index] if index in known else next(computed)
         progress("network", index + 1, len(patches))
-        yield answer
+        yield output
 
 
-def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iterator[Array]:
-    """The network's answer to each patch, with shape (channel, z, y, x)."""
+def _outputs(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iterator[Array]:
+    """Yield the network's output for each patch, with shape (channel, z, y, x)."""
 
     def passes() -> Iterator[Array]:
         while some := list(islice(patches, network.batch_size)):
@@ -110,12 +109,12 @@ def _answers(network: Network, tiling: Tiling, patches: Iterator[Array]) -> Iter
         yield from output.reshape(len(output), -1, *tiling.patch)
 
 
-def _air_answers(
-    patches: Sequence[Array], faint_below: float, answers: Answers, channels: Sequence[Channel]
+def _air_outputs(
+    patches: Sequence[Array], faint_below: float, run_patches: RunPatches, channels: Sequence[Channel]
 ) -> dict[int, Array]:
-    """Answers, by patch index, that need not be computed one by one.
+    """Return the outputs, by patch index, that need not be computed one by one.
 
-    Patches without any activity share one answer. Faint ones share it too, but only if the network shows on this scan
+    Patches without any activity share one output. Faint ones share it too, but only if the network shows on this scan
     that it cannot tell them from empty ones: the one with the brightest voxel and the one with most activity are tried.
     """
     peaks = {index: max(patch.max(), -patch.min()) for index, patch in enumerate(patches)}
@@ -124,7 +123,7 @@ def _air_answers(
     tried = {max(faint, key=peaks.__getitem__), max(faint, key=lambda i: patches[i].sum())} if faint else set()
     if len(empty) + len(faint) <= 1 + len(tried):
         return {}
-    nothing, *trials = answers([np.zeros_like(patches[0]), *(patches[index] for index in tried)])
+    nothing, *trials = run_patches([np.zeros_like(patches[0]), *(patches[index] for index in tried)])
     alike = all(
         channel.error(channel.decode(raw), channel.decode(expected)) <= AIR_SHARE_OF_TOLERANCE * channel.tolerance
         for trial in trials

@@ -24,7 +24,7 @@ _levels: WeakKeyDictionary[Volume, float] = WeakKeyDictionary()  # one run asks 
 
 
 def robust_level(volume: Volume) -> float:
-    """The typical value of tissue: the median of the voxels above 40 % of that same median.
+    """Return the typical value of tissue: the median of the voxels above 40 % of that same median.
 
     Noisy air and a hot organ can each satisfy that definition too. So the search starts where half the activity lies,
     which air cannot reach, after capping the hottest two litres, so that no organ can.
@@ -122,6 +122,7 @@ class Nyul:
 
     @classmethod
     def fit(cls, volumes: Iterable[Volume], clip_suv: float = 100.0) -> Self:
+        """Take the mean landmarks of the training scans, which are in SUV, as the standard."""
         return cls(tuple(np.mean([_landmarks(volume) for volume in volumes], axis=0).tolist()), clip_suv)
 
     def for_scan(self, volume: Volume) -> Curve:
@@ -141,7 +142,7 @@ def _landmarks(volume: Volume) -> NDArray[np.float64]:
 
 
 def _sample(array: Array) -> Array:
-    """Every voxel, or a regular lattice of them in a large image."""
+    """Return every voxel, or a regular lattice of them in a large image."""
     step = int(np.ceil(np.cbrt(array.size / ENOUGH_VOXELS)))
     return np.ravel(array[::step, ::step, ::step])
 

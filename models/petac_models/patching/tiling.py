@@ -1,5 +1,6 @@
-"""Which voxels a network sees: its grid, the window around the body, and the patches in that window."""
+"""Cutting a scan into patches and fusing them again: the model's grid, the window around the body, the patches."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ CUT_TISSUE_MM2 = 400.0  # less tissue than this on a window's side is a speck
 
 @dataclass(frozen=True)
 class Tiling:
-    """All triples are in array order: z, y, x. A patch one slice deep means a 2D network."""
+    """How a scan is cut into patches. Triples are in the order z, y, x. A patch one slice deep means a 2D network."""
 
     spacing_mm: tuple[float | None, float | None, float | None]  # None keeps the scan's own
     patch: Shape
@@ -40,13 +41,13 @@ class Tiling:
         return self.patch[1:] if self.patch[0] == 1 else self.patch
 
     def grid_for(self, source: Grid) -> Grid:
-        """The upright grid on which the model works on a scan."""
+        """Return the upright grid on which the model works on a scan."""
         upright = source.upright()
         spacing_mm = [wanted or own for wanted, own in zip(self.spacing_mm, upright.spacing_mm, strict=True)]
         return upright.with_spacing(triple(spacing_mm))
 
     def window(self, volume: Volume) -> tuple[Shape, Shape]:
-        """The first index and the shape of the box that the patches cover. It may reach outside the volume."""
+        """Return the first index and the shape of the box that the patches cover. It may reach outside the volume."""
         start, size = np.zeros(3, int), np.array(volume.grid.shape)
         if self.crop_to_body:
             start[1:], size[1:] = _body_box(volume)
@@ -57,7 +58,7 @@ class Tiling:
         return tuple((start - (shape - size) // 2).tolist()), tuple(shape.tolist())
 
     def starts(self, shape: Shape) -> list[list[int]]:
-        """Along each axis of a window, where the fewest evenly spread patches begin."""
+        """Return where patches begin along each axis of a window: as few as the overlap allows, evenly spread."""
         return [
             np.linspace(0, length - size, 1 - (size - length) // (size - overlap)).round().astype(int).tolist()
             for length, size, overlap in zip(shape, self.patch, self.overlap, strict=True)
@@ -65,7 +66,7 @@ class Tiling:
 
 
 def widened(start: Shape, shape: Shape, tissue: Mask, grid: Grid) -> tuple[Shape, Shape]:
-    """The window, with each in-plane side moved out where it cuts through tissue and the scan goes on."""
+    """Return the window with each in-plane side moved out where it cuts through tissue and the scan goes on."""
     first, last = np.array(start), np.add(start, shape)
     for axis in (1, 2):
         spacing_mm, count = grid.spacing_mm[axis], grid.shape[axis]
@@ -78,7 +79,7 @@ def widened(start: Shape, shape: Shape, tissue: Mask, grid: Grid) -> tuple[Shape
 
 
 def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> Array:
-    """A box of an array. Where it reaches outside it holds `fill`, or the nearest voxel for None."""
+    """Cut a box from an array. Where it reaches outside it holds `fill`, or the nearest voxel for None."""
     first = np.clip(start, 0, np.subtract(array.shape, 1))
     last = np.clip(np.add(start, shape), first + 1, array.shape)
     inside = array[first[0] : last[0], first[1] : last[1], first[2] : last[2]]
@@ -90,8 +91,38 @@ def cut(array: Array, start: Shape, shape: Shape, fill: float | None = 0.0) -> A
     return np.pad(inside, padding, mode="edge") if fill is None else np.pad(inside, padding, constant_values=fill)
 
 
+def fuse(patches: Iterator[Array], starts: Sequence[Sequence[int]]) -> Array:
+    """Return the weighted mean of patches of shape (channel, z, y, x), given in the order of `product(*starts)`.
+
+    A patch counts most at its centre, where the network saw most context. The weights are separable, so patches are
+    joined into rows, rows into slabs and slabs into the volume, and no volume of weights is needed. Each join is a
+    running mean, which leaves a value untouched, to the last bit, where the patches agree on it.
+    """
+    if not starts:
+        return next(patches)
+    piece = fuse(patches, starts[1:])
+    if len(starts[0]) == 1:
+        return piece
+    axis = piece.ndim - len(starts)
+    size = piece.shape[axis]
+    window = np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2
+    weight = np.zeros(starts[0][-1] + size)
+    fused = np.empty((*piece.shape[:axis], len(weight), *piece.shape[axis + 1 :]), np.float32)
+    filled = 0
+    for start in starts[0]:
+        new = np.moveaxis(fuse(patches, starts[1:]) if filled else piece, axis, -1)
+        old = np.moveaxis(fused, axis, -1)[..., start : start + size]
+        weight[start : start + size] += window
+        shared = filled - start
+        share = (window / weight[start : start + size])[:shared].astype(np.float32)
+        old[..., :shared] += share * (new[..., :shared] - old[..., :shared])
+        old[..., shared:] = new[..., shared:]
+        filled = start + size
+    return fused
+
+
 def _body_box(volume: Volume) -> tuple[list[int], list[int]]:
-    """The first row and column that hold tissue in any slice, and how many of each do."""
+    """Return the first row and column that hold tissue in any slice, and how many of each do."""
     size = [2 * int(OUTLINE_SMOOTHING_MM / 2 / spacing) + 1 for spacing in volume.grid.spacing_mm]
 
     def brightest_of(box: Box) -> Array:

@@ -28,12 +28,12 @@ class Cpu:
             self._core.set_property({"CACHE_DIR": str(cache_dir)})
 
     def precisions(self) -> list[str]:
-        """Fastest first."""
+        """Return the precisions that this processor has, fastest first."""
         native = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         return ["bf16", "f32"] if native else ["f32"]
 
     def compile(self, weights: bytes, patch: tuple[int, ...], precision: str) -> Network:
-        """`patch` has its channel axis."""
+        """Compile an ONNX file for patches of one shape, which includes the channel axis."""
         model = self._core.read_model(weights)
         batched = len(patch) == 3 and model.input().get_partial_shape()[0].is_dynamic
         shape = (SLICES_IN_A_BATCH if batched else 1, *patch)

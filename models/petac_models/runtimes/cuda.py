@@ -17,7 +17,7 @@ VOXELS_IN_A_BATCH = 2**21  # eight patches of 64 voxels a side, or 32 slices of 
 
 
 def gpu_count() -> int:
-    """Asked of the driver, since onnxruntime lists CUDA as available on any machine."""
+    """Ask the driver how many GPUs there are, since onnxruntime lists CUDA as available on any machine."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -37,10 +37,11 @@ class Cuda:
         self._index = index
 
     def precisions(self) -> list[str]:
-        """Fastest first."""
+        """Return the precisions to try, fastest first."""
         return ["tf32", "f32"]
 
     def compile(self, weights: bytes, patch: tuple[int, ...], precision: str) -> Network:
+        """Load an ONNX file onto the GPU for patches of one shape, which includes the channel axis."""
         onnxruntime = import_onnxruntime()
         if PROVIDER not in onnxruntime.get_available_providers():
             raise NoCuda
@@ -63,7 +64,7 @@ class Cuda:
 
 
 def fitted(network: Network, patch: tuple[int, ...]) -> Network:
-    """Halve the batch until it fits the device's memory."""
+    """Return the network with its batch size halved until it fits the device's memory."""
     size = network.batch_size
     while size > 1:
         try:

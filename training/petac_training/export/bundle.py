@@ -1,9 +1,8 @@
 """Writing a run's bundle: the network, its card, and a self-test that it has passed."""
 
-import shutil
-import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,61 +10,92 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
+from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Array
-from petac_models.bundles.bundle import FILES, Bundle, read_bundle, write_bundle
+from petac_imaging.resample import resample
+from petac_imaging.volume import Array, Unit, Volume
+from petac_models.bundles.bundle import FILES, Bundle, write_bundle
 from petac_models.bundles.card import Card
+from petac_models.patching.channels import Channel
 from petac_models.patching.hints import with_hints
+from petac_models.patching.normalisation import Normalisation
+from petac_models.patching.tiling import Tiling, cut
 from petac_models.runtimes.offline import import_onnxruntime
 from petac_training.export.graph import to_onnx
-from petac_training.export.sample import sample_patch
 from petac_training.method import Method, build_method
 from petac_training.patches.preparation import read_normalisation, takes_suv
 from petac_training.recipe import merge, override, read_toml, recipe_error, with_nulls
 from petac_training.runs import folder, provenance
 
-TOLERANCE = 1e-4  # in the network's own output units, which span about 1
+# onnxruntime may differ from torch by these shares of a channel's largest value. Rounding has reached a tenth of the
+# first and a fortieth of the second, in Dong's network, whose instance normalisation sums over whole patches.
+LARGEST_SHARE, MEAN_SHARE = 2e-3, 2e-4
+NEGLIGIBLE = 1e-6  # onnxruntime approximates tanh and the sigmoid, so its error does not shrink with their value
+PHANTOM_SLICES = 48  # they hold lungs, tumour and liver
 FROM_TRAINING = ("input_scale", "normalisation", "hints", "channels", "tiling", "weights_sha256")
 
 
 def export(
-    run: Path, target: Path, card_file: Path | None = None, overrides: Sequence[str] = ()
+    run: Path, target: Path, card_file: Path | None = None, overrides: Sequence[str] = (), inherit_limits: bool = True
 ) -> tuple[Bundle, float]:
-    """The bundle, and the largest difference between its network in onnxruntime and torch."""
+    """Write a run's bundle. Return it, and the largest difference between its network in onnxruntime and in torch."""
     if target.exists() and (not target.is_dir() or {path.name for path in target.iterdir()} & set(FILES)):
         raise Refusal("output_exists", f"{target} holds a model or is a file. Delete it, or export to a new folder.")
     record, kept = folder.read_record(run), folder.kept_weights(run)
+    if not inherit_limits:
+        record = replace(record, inherited={})
     method = build_method(record.recipe)
-    method.load_state_dict(kept["method"])
+    folder.load_weights(method, kept)
     network = method.network.eval()
 
     given = merge({"card": record.recipe.card}, read_toml(card_file) if card_file else {})
     card = _card(record, method, kept["position"]["step"], target.resolve().name, override(given, overrides))
-    sample = with_hints(sample_patch(record.tiling, read_normalisation(record.normalisation)), [1] * len(card.hints))
-    with torch.no_grad():
-        expected = network(torch.from_numpy(sample)).numpy()
+    patch = _sample_patch(record.tiling, read_normalisation(record.normalisation))
+    sample = with_hints(patch, [1] * len(card.hints))
     weights = to_onnx(network, torch.from_numpy(sample))
-    difference = _difference(weights, sample, expected)
-    if not difference <= TOLERANCE:
-        raise FloatingPointError(
-            f"The exported network differs from torch by {difference:.2g}, so nothing was written."
-        )
-
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target) as draft:
-        write_bundle(Path(draft), card, weights, sample, expected)
-        for name in FILES:
-            shutil.move(Path(draft) / name, target / name)
-    return read_bundle(target), difference
-
-
-def _difference(weights: bytes, sample: Array, expected: Array) -> float:
-    """On a batch of two, which also shows that tracing has not fixed the batch size."""
+    # A second, different patch shows that tracing has fixed neither the batch size nor anything of the first.
+    batch = np.concatenate([sample, with_hints(patch[..., ::-1], [0] * len(card.hints))])
+    with torch.no_grad():
+        expected = np.concatenate([network(one).numpy() for one in torch.from_numpy(batch).split(1)])
     session = import_onnxruntime().InferenceSession(weights, providers=["CPUExecutionProvider"])
-    return float(np.abs(session.run(None, {"input": np.concatenate([sample, sample])})[0] - expected).max())
+    difference = checked_difference(session.run(None, {"input": batch})[0], expected, card.channels)
+    return write_bundle(target, card, weights, sample, expected[:1]), difference
+
+
+def checked_difference(found: Array, expected: Array, channels: Sequence[Channel]) -> float:
+    """Return the largest difference between two outputs, or raise FloatingPointError if rounding cannot explain it.
+
+    Each channel is held to its own size: a fixed limit would refuse large outputs, and pass any error in small ones.
+    """
+    difference = np.abs(found - expected)
+    for index, channel in enumerate(channels):
+        errors, size = difference[:, index], np.abs(expected[:, index]).max()
+        within = errors.max() <= LARGEST_SHARE * size + NEGLIGIBLE and errors.mean() <= MEAN_SHARE * size + NEGLIGIBLE
+        if not (within and np.isfinite(size)):
+            raise FloatingPointError(
+                f"The exported network differs from torch by up to {errors.max():.2g}, and {errors.mean():.2g} on "
+                f"average, in its output `{channel.name}`, whose values reach {size:.2g}. Nothing was written. "
+                "Look for a layer that is random, or that branches on its input, in evaluation mode."
+            )
+    return float(difference.max())
+
+
+@cache
+def _phantom_suv() -> Volume:
+    nac = demo_scan(slices=PHANTOM_SLICES).nac
+    return nac.with_array(nac.array * DEMO_SUV_FACTOR, Unit.SUV_BW)
+
+
+def _sample_patch(tiling: Tiling, normalisation: Normalisation) -> Array:
+    """Cut the self-test's patch from the middle of the phantom, so that a bundle holds no patient's image."""
+    volume = resample(_phantom_suv(), tiling.grid_for(_phantom_suv().grid))
+    start = (np.subtract(volume.grid.shape, tiling.patch) // 2).tolist()
+    patch = normalisation.for_scan(volume)(cut(volume.array, tuple(start), tiling.patch))
+    return patch.reshape(1, 1, *tiling.network_patch)
 
 
 def _card(record: folder.RunRecord, method: Method, steps: int, name: str, tables: dict[str, Any]) -> Card:
+    """Build the card from what the run knows, with the user's [card] table laid over it."""
     for key in sorted(tables.keys() - {"card"}):
         raise recipe_error(key, "cannot be set at export; only `card` can")
     if not isinstance(given := tables["card"], dict):

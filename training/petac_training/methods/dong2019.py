@@ -70,7 +70,7 @@ class Training(Method):
             consistencies.append(("cycle", cycled, weights.cycle))
 
         def adversarial_loss(images: dict[str, Tensor], as_real: bool) -> Tensor:
-            # Blanked on both sides, so that the edge of the CT's view gives a discriminator no clue.
+            # Real and fake images are blanked alike, so that the edge of the CT's view gives a discriminator no clue.
             blanked = {name: torch.where(seen > 0, image, -1.0) for name, image in images.items()}
             return torch.stack(
                 [cross_entropy(self.discriminators[name](blanked[name]), as_real) for name in real]

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 
-DENSE_LAYERS = 5  # and a sixth that shortens their maps
+DENSE_LAYERS = 5  # a sixth layer reduces the number of their maps
 
 
 class InstanceNorm(nn.InstanceNorm3d):
-    """Trains as batch normalisation of each patch alone: the same sums, without leaving the channels-last layout."""
+    """Instance normalisation that trains as batch normalisation of each patch, to keep the channels-last layout."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if not self.training:
@@ -58,6 +58,8 @@ class AttentionGate(nn.Module):
 
 
 class Generator(nn.Module):
+    """The U-Net: two pooled convolutions, the dense blocks, and three attention gates on the way up."""
+
     def __init__(self, width: int, k: int, blocks: int) -> None:
         super().__init__()
         self.encode = nn.ModuleList([_layer(1, width), _layer(width, 2 * width)])
@@ -85,7 +87,7 @@ class Generator(nn.Module):
 
 
 def discriminator(width: int) -> nn.Sequential:
-    """Three convolutions with pooling. It gives logits: the paper's sigmoid is part of the loss."""
+    """Build three convolutions with pooling. They give logits: the paper's sigmoid is part of the loss."""
     return nn.Sequential(
         *(nn.Conv3d(1, width, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool3d(2)),
         *(nn.Conv3d(width, 2 * width, 3, padding=1), nn.LeakyReLU(0.2), nn.MaxPool3d(2)),

@@ -15,6 +15,8 @@ from petac_training.recipe import Sampling
 
 
 class Batches(Dataset[Batch]):
+    """An endless sequence of batches of `size` patches, indexed by their number."""
+
     def __init__(
         self, sources: Sequence[PatchSource], tiling: Tiling, sampling: Sampling, size: int, seed: int
     ) -> None:
@@ -33,7 +35,7 @@ class Batches(Dataset[Batch]):
         return self._stack(places, self.sampling.mirror & (random.random(len(places)) < 0.5))
 
     def validation(self, index: int) -> Iterator[Batch]:
-        """The same patches of one exam every time: all its tiles, or one random batch."""
+        """Yield the same patches of one exam every time: all its tiles, or one random batch."""
         source = self.sources[index]
         if self.sampling.order == "tiles":
             starts = self._tiles(source)
@@ -45,7 +47,7 @@ class Batches(Dataset[Batch]):
             yield self._stack(places, mirrored=np.zeros(len(places)))
 
     def _next_tiles(self, number: int) -> list[tuple[PatchSource, np.ndarray]]:
-        """An epoch takes the exams in a random order, and each exam's tiles in a random order."""
+        """Return one batch's tiles. An epoch shuffles the exams, and each exam's tiles."""
         epoch, number = divmod(number, self.per_epoch)
         order = np.random.default_rng([self.seed, 2, epoch]).permutation(len(self.sources))
         ends = np.cumsum(self._counts[order])
@@ -66,7 +68,7 @@ class Batches(Dataset[Batch]):
         if self.sampling.far_share and random.random() < self.sampling.far_share:
             jitter[1:] *= 4
         low, high = start - jitter, start + shape - patch + jitter
-        # Drawn a little wide and pulled back in, or the outermost voxels would hardly ever be seen.
+        # The corner is drawn from a wider range and then clipped, or the outermost voxels would hardly ever be seen.
         margin = np.where(shape > patch, patch // 8, 0)
         corner = random.integers(low - margin, high + margin, endpoint=True).clip(low, high)
         return corner.clip(1 - patch, np.subtract(source.exam.grid.shape, 1))

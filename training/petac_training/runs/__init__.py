@@ -1,1 +1,1 @@
-"""A training run: the loop, its processes, and what it keeps on disk."""
+"""A training run: its steps, its processes, and what it keeps on disk."""

@@ -12,11 +12,13 @@ from petac_training.loop import Log
 
 @contextmanager
 def tensorboard_log(run: Path) -> Iterator[Log]:
+    """Yield a log for `train` that writes to the run's `curves` folder."""
     with ExitStack() as stack:
         writers: list[SummaryWriter] = []
 
         def log(step: int, figures: Mapping[str, float], pictures: Mapping[str, np.ndarray]) -> None:
-            if not writers:  # only now is it known from which step a killed run's points are to be dropped
+            # The writer opens at the first step, since it must drop what a killed run logged from that step on.
+            if not writers:
                 writers.append(stack.enter_context(SummaryWriter(str(run / "curves"), purge_step=step, flush_secs=30)))
             for name, value in figures.items():
                 writers[0].add_scalar(name, value, step)

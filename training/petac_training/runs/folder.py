@@ -74,6 +74,18 @@ def load(path: Path) -> dict[str, Any]:
         raise Refusal("bad_checkpoint", f"{path} is damaged, or is not petac's. Train into a new folder.") from error
 
 
+def load_weights(method: torch.nn.Module, state: dict[str, Any]) -> None:
+    """Put a checkpoint's weights into the method that its recipe builds."""
+    try:
+        method.load_state_dict(state["method"])
+    except RuntimeError as error:
+        raise Refusal(
+            "other_network",
+            "The run's checkpoint does not fit the network that its recipe now builds. "
+            "Use the version of petac that trained it, or train into a new folder.",
+        ) from error
+
+
 def kept_weights(run: Path) -> dict[str, Any]:
     """Read the `method`'s weights and the `position` of the step that `training.keep` selects."""
     best = read_record(run).recipe.training.keep == "best"

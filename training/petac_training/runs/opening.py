@@ -28,7 +28,7 @@ T = TypeVar("T")
 def open_run(
     recipe: Recipe, exams: Sequence[Exam], run: Path, processes: ProcessGroup, progress: Progress
 ) -> tuple[Trainer, Batches, Batches]:
-    """The trainer at the run's last checkpoint, and the training and validation batches."""
+    """Return the trainer at the run's last checkpoint, and the training and validation batches."""
     schedule = recipe.training
     torch.manual_seed(schedule.seed)
     method = build_method(recipe)
@@ -51,7 +51,7 @@ def open_run(
     trainer = Trainer(method, schedule, processes)
     if resuming:
         trainer.restore(folder.load(run / folder.CHECKPOINT))
-    elif processes.is_main:  # left by a run that was killed before its first checkpoint
+    elif processes.is_main:  # a run that was killed before its first checkpoint may have left this file
         (run / folder.BEST).unlink(missing_ok=True)
     if processes.is_main:
         folder.write_record(run, record)
@@ -61,6 +61,7 @@ def open_run(
 
 @torch.no_grad()
 def _try_patch(method: Method, recipe: Recipe) -> None:
+    """Refuse a patch size that the network does not give back unchanged."""
     patch = recipe.tiling.network_patch
     try:
         output = method.eval().network(torch.zeros(1, 1 + len(method.hints), *patch))
@@ -90,6 +91,8 @@ def _sources(
     processes: ProcessGroup,
     progress: Progress,
 ) -> list[PatchSource]:
+    """Resample and measure each exam. The processes share the work, and each gets all the results."""
+
     def shared(stage: str, work: Callable[[Exam], T]) -> list[T]:
         mine = {}
         for index in range(processes.rank, len(exams), processes.world_size):

@@ -11,6 +11,7 @@ from petac_training.recipe import merge
 from petac_training.runs.folder import RECORD, RunRecord, read_record
 
 ADULT_YEARS = 18
+INHERITED = "Inherited from"
 GEOMETRY_LIMITS = ("max_voxel_mm", "min_length_mm")
 
 
@@ -77,6 +78,9 @@ def inherited_limits(origin: str) -> dict[str, Any]:
         card = over_inherited(record.inherited, record.recipe.card)
     else:
         card = find_bundle(origin).card.model_dump(mode="json")
+        # A limit may quote a figure of that model, which must not pass for one of the new model.
+        label = f"{INHERITED} {card['name']} {card['version']}: "
+        card["limits"] = [limit if limit.startswith(INHERITED) else label + limit for limit in card["limits"]]
     geometry = {name: value for name, value in card.get("scope", {}).items() if name in GEOMETRY_LIMITS}
     return {"limits": card.get("limits", []), "checks": card.get("checks", {}), "scope": geometry}
 

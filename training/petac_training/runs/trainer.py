@@ -12,17 +12,22 @@ from torch import Tensor
 
 from petac_training.method import Batch, Method
 from petac_training.recipe import Schedule
+from petac_training.runs.folder import load_weights
 from petac_training.runs.processes import ProcessGroup
 
 
 @dataclass
 class RunState:
+    """How far a run has come."""
+
     step: int = 0
-    seconds: float = 0.0  # of training and validation, over all sittings
+    seconds: float = 0.0  # of training and validation, before and after each resumption
     best_error: float = math.inf
 
 
 class Trainer:
+    """A method on its device, with its optimisers."""
+
     def __init__(self, method: Method, schedule: Schedule, processes: ProcessGroup) -> None:
         self.method, self.schedule, self.processes = method.to(processes.device), schedule, processes
         for parameter in method.parameters():
@@ -33,12 +38,13 @@ class Trainer:
         self.position = RunState()
 
     def step(self, batch: Batch, fraction: float) -> dict[str, float]:
+        """Apply each of the method's updates, and return their loss terms. `fraction` of the run is done."""
         # Seeded by the step, so that a resumed run draws the same dropout as one that never stopped.
         seed = np.random.SeedSequence([self.schedule.seed, self.position.step, self.processes.rank])
         torch.manual_seed(int(seed.generate_state(1)[0]))
         for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * self.method.rate(fraction)
-        updates = self.method.updates(self._placed(batch))
+        updates = self.method.updates(self._on_device(batch))
         losses: dict[str, float] = {}
         while True:
             with self.processes.autocast(self.schedule.mixed_precision):
@@ -74,7 +80,7 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self, exams: Iterable[Iterable[Batch]]) -> dict[str, float]:
-        """Each error's mean over the exams of all processes."""
+        """Return each validation error's mean over the exams of all processes."""
         self.processes.average(buffer for buffer in self.method.buffers() if buffer.is_floating_point())
         self.method.eval()
         mine = [self._errors(batches) for batches in exams]
@@ -89,14 +95,14 @@ class Trainer:
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
         for batch in batches:
             with self.processes.autocast(self.schedule.mixed_precision):
-                for name, parts in self.method.errors(self._placed(batch)).items():
+                for name, parts in self.method.errors(self._on_device(batch)).items():
                     sums[name] += [float(part) for part in parts]
         return {name: float(total / weight) if weight else math.nan for name, (total, weight) in sums.items()}
 
     @torch.no_grad()
     def pictures(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The middle slice of one patch: each channel of the batch, and of the network's output."""
-        patch = self._placed({name: tensor[len(tensor) // 2, None] for name, tensor in batch.items()})
+        """Return the middle slice of one patch, for each channel of the batch, and of the network's output."""
+        patch = self._on_device({name: tensor[len(tensor) // 2, None] for name, tensor in batch.items()})
         self.method.eval()
         patch["output"] = self.method.network(patch["input"])
         self.method.train()
@@ -107,13 +113,16 @@ class Trainer:
         }
 
     def weights(self) -> dict[str, Any]:
+        """Return what an export needs: the weights, and the step that they are from."""
         return {"method": self.method.state_dict(), "position": asdict(self.position)}
 
     def state(self) -> dict[str, Any]:
+        """Return a whole checkpoint: the weights and the optimisers' state."""
         return self.weights() | {"optimisers": [optimiser.state_dict() for optimiser in self._all]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.method.load_state_dict(state["method"])
+        """Go on from a checkpoint that `state` gave."""
+        load_weights(self.method, state)
         for optimiser, saved in zip(self._all, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
         self.position = RunState(**state["position"])
@@ -121,5 +130,5 @@ class Trainer:
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimiser in self._all for group in optimiser.param_groups]
 
-    def _placed(self, batch: Batch) -> dict[str, Tensor]:
+    def _on_device(self, batch: Batch) -> dict[str, Tensor]:
         return {name: self.processes.to_device(tensor) for name, tensor in batch.items()}
