@@ -129,15 +129,14 @@ def test_a_network_that_does_not_match_torch_is_not_written(tmp_path, run, monke
     assert not (tmp_path / "model").exists()
 
 
-def test_rounding_does_not_refuse_dongs_network_at_full_size(tmp_path):
+def test_rounding_does_not_refuse_dongs_network_on_its_full_patch(tmp_path):
     """Its instance normalisation sums over 262,144 voxels, where onnxruntime rounds more coarsely than torch."""
     exams = small_cohort(tmp_path / "cohort", ["train"])
     run = tmp_path / "run"
     train(small_recipe("dong2019", 2, "settings={width=16,growth=32,dense_blocks=3}"), exams, run)
     record = folder.read_record(run)
     folder.write_record(run, replace(record, tiling=replace(record.tiling, patch=(64, 64, 64))))
-    bundle, difference = export(run, tmp_path / "model")
-    print(difference)
+    bundle, _ = export(run, tmp_path / "model")
     assert load_model(bundle.folder, "cpu", exact=True).self_test()[0].error < 0.2  # HU
 
 

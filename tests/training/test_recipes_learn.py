@@ -120,18 +120,20 @@ def test_the_service_runs_it(site, exam, gateway, name, tmp_path):
     assert sorted(image.Modality for image in images) == ["CT"] * (0 if name.startswith("ma") else 16) + ["PT"] * 16
 
     nac, ac, ct = (exam.volume(part) for part in ("nac", "ac", "ct"))
-    if not name.startswith("ma"):
-        found = voxels(images, "CT")
-        assert abs(found - ct.array).mean() < abs(np.median(ct.array) - ct.array).mean() / 3
-        lung = ct.array == -750
-        assert found[lung].mean() < found[lung[..., ::-1]].mean() - 300  # it lies on one side only
-    # Dong's PET comes from physics, which the made-up NAC does not follow.
-    truth = correct_by_physics(nac, ct).array if name == "dong2019" else ac.array
-    found = voxels(images, "PT")
-    if not name.startswith("ma"):  # only Ma's networks give Bq/mL without a calibration
-        found = at_best_scale(found, truth)
-    print(np.square(found - truth).sum() / np.square(at_best_scale(nac.array, truth) - truth).sum())
-    assert np.square(found - truth).sum() < np.square(at_best_scale(nac.array, truth) - truth).sum() / 3
+    pet = voxels(images, "PT")
+    if name.startswith("ma"):
+        assert {image.Units for image in images} == {"GML"}
+        pet = pet / SUV_FACTOR
+    else:
+        sct, lung = voxels(images, "CT"), ct.array == -750
+        assert abs(sct - ct.array).mean() < abs(np.median(ct.array) - ct.array).mean() / 3
+        assert sct[lung].mean() < sct[lung[..., ::-1]].mean() - 300  # the lung lies on one side only
+    if name == "dong2019":  # the made-up NAC does not follow physics, so the made-up corrected PET is no judge
+        by_physics = correct_by_physics(nac, ct.with_array(sct.astype(np.float32))).array
+        assert abs(pet - by_physics).sum() < 0.02 * by_physics.sum()
+    else:
+        pet = at_best_scale(pet, ac.array) if name == "default" else pet  # it has no calibration
+        assert np.square(pet - ac.array).sum() < np.square(at_best_scale(nac.array, ac.array) - ac.array).sum() / 3
 
 
 def test_the_default_recipe_starts_from_the_shipped_weights(site, tmp_path):
