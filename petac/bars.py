@@ -11,7 +11,7 @@ from petac_imaging.progress import Progress
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """One bar for each stage, on standard error, shown only in a terminal."""
+    """Yield a progress callback that draws one bar for each stage on standard error, if that is a terminal."""
     console = Console(stderr=True)
     columns = (
         bars.TextColumn("{task.description}", markup=False),

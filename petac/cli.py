@@ -14,6 +14,7 @@ EXIT_REFUSED = 3
 
 
 def build_app() -> typer.Typer:
+    """Build the command from the modules in `petac.commands`, each of which has a `command` or an `app`."""
     app = typer.Typer(
         help="Correct PET for attenuation without a CT. Research software, not a medical device.",
         no_args_is_help=True,
@@ -31,6 +32,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command, and turn a refusal or a failure into one line and an exit status."""
     try:
         build_app()(prog_name="petac")
     except Refusal as refusal:

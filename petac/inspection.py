@@ -9,8 +9,11 @@ from petac_imaging.refusal import Refusal
 from petac_models.bundles.bundle import Bundle
 from petac_models.bundles.objections import objections
 
+_ANSWERS = {True: "yes", False: "no", None: "not stated"}
+
 
 def describe(found: Found, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
+    """Describe each series and each skipped file, as `petac inspect --json` prints them."""
     return {
         "series": [_series(series, bundles) for series in found.series],
         "skipped": [
@@ -20,6 +23,7 @@ def describe(found: Found, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
 
 
 def as_text(description: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the lines that `petac inspect` prints for what `describe` returned."""
     for series in description["series"]:
         yield f"{series['label']}: {series['kind']} ({series['reason']})"
         yield from (f"  {name:<8}{text}" for name, text in _rows(series))
@@ -65,6 +69,8 @@ def _pet(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
         "unit": quantity.unit.value,
         "tracer": facts.tracer,
         "nuclide": facts.nuclide,
+        "time_of_flight": facts.time_of_flight,
+        "scatter_corrected": facts.scatter_corrected,
         "scanner": asdict(facts.scanner),
         # Per unit of the rescaled values, as a viewer would apply it. It differs by slice only if decay is uncorrected.
         "suv_factor": None if why_not else quantity.true_suv_factor(series.label) * quantity.gains[0],
@@ -91,6 +97,8 @@ def _rows(series: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "suv_tags" not in series:
         return
     yield "Tracer", f"{series['tracer'] or 'not stated'}, {series['nuclide'] or 'nuclide not stated'}"
+    flight, scatter = (_ANSWERS[series[key]] for key in ("time_of_flight", "scatter_corrected"))
+    yield "Method", f"time of flight: {flight}; corrected for scatter: {scatter}"
     if series["no_suv_because"]:
         yield "SUV", f"none: {series['no_suv_because']}"
     else:

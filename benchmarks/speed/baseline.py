@@ -28,18 +28,20 @@ USUAL_OVERLAP = 0.25  # MONAI's default
 
 
 def in_torch(bundle: Bundle) -> Network:
-    """For a bundle that is named after its recipe."""
+    """Load the weights of a bundle that is named after its recipe into the PyTorch network."""
     method = build_method(load_recipe(bundle.card.name))
     start_from(str(bundle.folder), method)
     return method.network.eval()
 
 
 def in_onnxruntime(bundle: Bundle) -> Network:
+    """Return the bundle's network as onnxruntime runs it by default."""
     session = import_onnxruntime().InferenceSession(bundle.weights(), providers=["CPUExecutionProvider"])
     return lambda patches: torch.from_numpy(session.run(None, {"input": patches.numpy()})[0])
 
 
 def run(network: Network, card: Card, source: Path, target: Path) -> None:
+    """Correct the series in `source`, and write the outputs into `target`."""
     slices, nac = read(source)
     step_mm = float(slices[1].ImagePositionPatient[2]) - float(slices[0].ImagePositionPatient[2])
     own_mm = (step_mm, *map(float, slices[0].PixelSpacing))

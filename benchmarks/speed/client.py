@@ -20,6 +20,7 @@ _TYPES = {"REST": "application/zip", "STOW-RS": 'multipart/related; type="applic
 
 @contextmanager
 def serving(work: Path, **options: Any) -> Iterator[Gateway]:
+    """Run a gateway with the shipped model and a DICOM port."""
     dicom = {"port": free_port(), "callers": {"SCANNER": "127.0.0.1"}}
     with (
         TemporaryDirectory(dir=work) as folder,
@@ -29,12 +30,13 @@ def serving(work: Path, **options: Any) -> Iterator[Gateway]:
 
 
 def curl(*arguments: object) -> list[str]:
+    """Return a curl command that carries the token."""
     usual = ["--silent", "--show-error", "--fail", "--noproxy", "*", "--header", "Expect:"]
     return [program("curl"), *usual, "--oauth2-bearer", TOKEN, *map(str, arguments)]
 
 
 def sender(way: str, files: Sequence[Path], url: str, dicom: tuple[str, int], work: Path) -> list[str]:
-    """The command that sends these files. A request's body is ready on disk."""
+    """Return the command that sends these files. A request's body is ready on disk."""
     if way == "C-STORE":
         title, port = dicom
         return [dcmtk("storescu"), "-aet", "SCANNER", "-aec", title, "127.0.0.1", str(port), *map(str, files)]
@@ -47,11 +49,14 @@ def sender(way: str, files: Sequence[Path], url: str, dicom: tuple[str, int], wo
 
 
 def run(command: Sequence[str]) -> None:
+    """Run a sender's command, and fail if it fails."""
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | NO_DELAY)
 
 
 @dataclass(frozen=True)
 class Client:
+    """Sends scans to one gateway and follows their jobs."""
+
     gateway: Gateway
     work: Path
 
@@ -59,17 +64,17 @@ class Client:
         return sender(way, files, self.gateway.url, ("PETAC", self.gateway.settings["dicom"]["port"]), self.work)
 
     def last_job(self) -> dict[str, Any]:
-        """Once it has succeeded."""
+        """Wait until the newest job has succeeded, and return it."""
         job = self.gateway.finished(self.gateway.jobs(limit=1)[0]["id"])
         assert job["status"] == "succeeded", job["error"]
         return job
 
     def forget(self, job: dict[str, Any]) -> None:
-        """Or the next sending of that scan would find it done."""
+        """Delete a job, so that the next sending of that scan is computed again."""
         self.gateway.client.delete(f"/v1/jobs/{job['id']}").raise_for_status()
 
     def round_trip(self, way: str, scan: Path) -> Timing:
-        """From the first byte sent to the downloaded zip."""
+        """Time a scan from the first byte sent to the downloaded zip."""
         gateway, command = self.gateway, self.sender(way, sorted(scan.iterdir()))
         began = time.perf_counter()
         run(command)

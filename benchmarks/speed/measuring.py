@@ -11,6 +11,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Timing:
+    """What one row of the table has measured."""
+
     seconds: float
     precision: str = ""
     peak_mb: dict[str, float] = field(default_factory=dict)  # by process
@@ -18,7 +20,7 @@ class Timing:
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The shortest time."""
+    """Return the shortest time that `work` takes."""
     taken_s = []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -34,7 +36,7 @@ def python(*arguments: object) -> str:
 
 
 def timed_command(*arguments: object) -> Timing:
-    """`petac` with these arguments. GNU time gives its own peak memory, without that of the process that starts it."""
+    """Time a `petac` command. GNU time gives its peak memory without that of the process that starts it."""
     command = ["time", "--format=%M", sys.executable, "-m", "petac", *map(str, arguments)]
     began = time.perf_counter()
     kilobytes = subprocess.run(command, check=True, capture_output=True, text=True).stderr.split()[-1]
@@ -42,17 +44,19 @@ def timed_command(*arguments: object) -> Timing:
 
 
 def peak_mb(pid: int | str = "self") -> float:
-    """Since the last call for that process."""
+    """Return a process's peak memory since the last call for that process."""
     kilobytes = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(encoding="utf-8"))[0]
     Path(f"/proc/{pid}/clear_refs").write_text("5", encoding="utf-8")
     return int(kilobytes) / 1000
 
 
 def print_heading() -> None:
+    """Print the heading of the Markdown table."""
     print("| Work | Scan | Way | Precision | Seconds | Ratio | Peak memory, MB | Stages, s |\n" + "|---" * 8 + "|")
 
 
 def print_row(work: str, size: str, way: str, timing: Timing, ratio: str = "") -> None:
+    """Print one row of the table."""
     memory = ", ".join(f"{name} {mb:.0f}".strip() for name, mb in timing.peak_mb.items())
     stages = ", ".join(f"{name} {taken_s:.2f}" for name, taken_s in timing.stages_s.items() if name != "total")
     cells = [work, size, way, timing.precision, f"{timing.seconds:.3g}", ratio, memory, stages]

@@ -21,14 +21,14 @@ from petac_models.model import load_model
 
 
 def _program(way: str, model: str, scan: Path, out: Path, repeats: int) -> tuple[Timing, Timing]:
-    """As a script, and with the libraries and the model loaded."""
+    """Time one way of correcting a scan: as a script, and with the libraries and the model loaded."""
     began = time.time()
     first_end, fields = json.loads(python("benchmarks.speed.program", way, model, scan, out, repeats))
     return replace(Timing(**fields), seconds=first_end - began), Timing(**fields)
 
 
 def time_model(model: str, work: Path, sizes: Sequence[str], repeats: int) -> None:
-    """`model` is `default` or a bundle's folder."""
+    """Print the time of every way for each size of scan. `model` is `default` or a bundle's folder."""
     name, out = Path(model).name, work / "out"
     for size in sizes:
         scan = scan_folder(work, size)
@@ -63,6 +63,7 @@ def time_model(model: str, work: Path, sizes: Sequence[str], repeats: int) -> No
 
 
 def time_scaling(work: Path, repeats: int) -> None:
+    """Print how much longer ten times the slices take."""
     tenth, whole = (
         _program("petac", "default", scan_folder(work, size), work / "out", repeats)[1]
         for size in ("tenth", "total-body")
@@ -73,7 +74,7 @@ def time_scaling(work: Path, repeats: int) -> None:
 
 
 def _print_agreement(model: str, size: str, scan: Path) -> None:
-    """The fast path against float32 with every patch computed, and the physics over the whole field of view."""
+    """Compare the fast path with float32, every patch computed and the physics over the whole field of view."""
     series, began = petac.read_series(scan), time.perf_counter()
 
     def corrected(exact: bool) -> Correction:

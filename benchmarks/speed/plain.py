@@ -8,11 +8,13 @@ from pydicom.uid import generate_uid
 
 
 def read(folder: Path) -> tuple[list[pydicom.Dataset], np.ndarray]:
+    """Return a series' slices in order, and their rescaled values."""
     slices = sorted(map(pydicom.dcmread, folder.iterdir()), key=lambda one: float(one.ImagePositionPatient[2]))
     return slices, np.stack([one.pixel_array * np.float32(one.RescaleSlope) for one in slices])
 
 
 def write(slices: list[pydicom.Dataset], array: np.ndarray, folder: Path) -> None:
+    """Write `array` as a new series with the headers of `slices`."""
     folder.mkdir(parents=True)
     series_uid = generate_uid()
     for index, (dataset, plane) in enumerate(zip(slices, array, strict=True)):
@@ -24,6 +26,7 @@ def write(slices: list[pydicom.Dataset], array: np.ndarray, folder: Path) -> Non
 
 
 def copy(source: Path, target: Path) -> None:
+    """Read a series once and write it twice, which is the least that any pipeline does."""
     slices, values = read(source)
     for name in ("sct", "ac"):
         write(slices, values, target / name)

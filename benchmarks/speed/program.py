@@ -17,7 +17,7 @@ Way = Callable[[Path, Path], dict[str, float] | None]
 
 
 def load(way: str, model_name: str) -> tuple[Way, str]:
-    """Each imports only what a user's script would."""
+    """Return a way's function and its precision. Each way imports only what a user's script would."""
     if way == "copy":
         from benchmarks.speed.plain import copy
 

@@ -28,13 +28,13 @@ def _phantom(size: str) -> PhantomScan:
 
 
 def lesion_boxes(size: str, grid: Grid) -> list[Box]:
-    """Around each hot spot of the true corrected PET."""
+    """Return a box around each hot spot of the true corrected PET."""
     phantom = _phantom(size)
     return ndimage.find_objects(find_hot_spots(resample(phantom.ac, grid), body_mask(resample(phantom.ct, grid))))
 
 
 def scan_folder(work: Path, size: str, exam: str = "demo", kind: str = "nac") -> Path:
-    """Written on first use. Another `exam` gives other UIDs."""
+    """Return the folder of a scan, which is written on first use. Another `exam` gives other UIDs."""
     folder = work / "scans" / f"{size}-{exam}" / kind
     if not folder.exists():
         shape, spacing_mm = (SCANS | _TENTH)[size]

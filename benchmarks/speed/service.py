@@ -29,6 +29,7 @@ PUSHED = ("STOW-RS", "C-STORE")
 
 
 def time_service(work: Path) -> None:
+    """Print the rows on intake, the start of a job, a long queue and an old table."""
     _time_intake(work)
     with serving(work) as gateway:
         client = Client(gateway, work)
@@ -42,7 +43,7 @@ def _moment(job: dict[str, Any], name: str) -> float:
 
 
 def _time_intake(work: Path) -> None:
-    """Both sync each instance to disk before they answer. Orthanc runs in a network of its own, so petac does too."""
+    """Time intake beside Orthanc's. Both sync each instance to disk, and both run in a network of their own."""
     port = free_port()
     with (
         TemporaryDirectory(dir=work) as folder,

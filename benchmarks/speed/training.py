@@ -16,17 +16,17 @@ from petac_training.runs.opening import open_run
 from petac_training.runs.processes import ProcessGroup
 
 EXAMS, STEPS = 40, 20
-# What is learned matters only in that air must come out as air. The first sitting has small patches, to be quick. The
+# What is learned matters only in that air must come out as air. The first training has small patches, to be quick. The
 # second takes one idle step with the recipe's own patch, on voxels like the paper's or the usual scan's.
 _IDLE = ["training={batch=1,steps=1,validation_exams=1}", "settings.learning_rate=0", "sampling.order='random'"]
-_SITTINGS = {
+_TRAININGS = {
     "dong2019": (
         ["tiling.patch=[20,48,48]", "training={batch=1,steps=120}", "settings.learning_rate=2e-3"],
         ["tiling.spacing_mm=[3.27,3.65,3.65]"],
     ),
     "ma2024-suv": (["training={batch=2,steps=40}"], ["tiling.spacing_mm=['none',2.73,2.73]", "training.batch=2"]),
 }
-PAPERS = tuple(_SITTINGS)
+PAPERS = tuple(_TRAININGS)
 petac = partial(python, "petac")
 
 
@@ -35,10 +35,11 @@ def _simulate(ct: Path, cohort: Path) -> None:
 
 
 def paper_bundle(recipe: str, ct: Path, work: Path) -> Path:
+    """Return the folder of a briefly trained bundle of a paper's recipe, which is made at the first call."""
     bundle, cohort, first, second = (work / name for name in (recipe, "cohort", f"{recipe}-1", f"{recipe}-2"))
     if not bundle.exists():
         _simulate(ct, cohort)
-        quick, full = _SITTINGS[recipe]
+        quick, full = _TRAININGS[recipe]
         quick = [*quick, "sampling.order='random'", "training={validate_every=1000,validation_exams=1}"]
         train = partial(petac, "train", recipe, "--cohort", cohort)
         train("-o", first, *(f"--set={line}" for line in quick))
@@ -48,6 +49,8 @@ def paper_bundle(recipe: str, ct: Path, work: Path) -> Path:
 
 
 def time_training(ct: Path, work: Path) -> None:
+    """Print the times of simulating, preparing, evaluating and one step of training."""
+
     def row(command: str, what: str, *arguments: object) -> None:
         print_row(f"`petac {command}`", "", what, Timing(seconds(partial(petac, command, *arguments))))
 

@@ -1,9 +1,11 @@
+"""`petac convert`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
+from petac.options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
 
 
 def command(

@@ -1,9 +1,11 @@
+"""`petac demo`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from petac.service_options import until_stopped
+from petac.options import until_stopped
 
 
 def command(

@@ -1,9 +1,11 @@
+"""`petac inspect`"""
+
 import json
 from typing import Annotated
 
 import typer
 
-from petac.scan_options import Inputs
+from petac.options import Inputs
 
 
 def command(

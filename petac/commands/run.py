@@ -1,10 +1,12 @@
+"""`petac run`"""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import petac
-from petac.scan_options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
+from petac.options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
 
 
 def command(

@@ -1,9 +1,11 @@
+"""`petac token`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from petac.service_options import ConfigOption, DataDirOption
+from petac.options import ConfigOption, DataDirOption
 
 if TYPE_CHECKING:
     from petac_jobs.site import Site

@@ -1,8 +1,10 @@
+"""`petac worker`"""
+
 from typing import Annotated
 
 import typer
 
-from petac.service_options import ConfigOption, DataDirOption, until_stopped
+from petac.options import ConfigOption, DataDirOption, until_stopped
 
 
 def command(

@@ -199,6 +199,7 @@ def test_inspect(exam):
     text = petac("inspect", "exam").stdout
     for words in ("PatientWeight (0010,1030): 70 kg", "SeriesTime (0008,0031): 11:00:00", "needs-suv does not: "):
         assert words in text
+    assert "time of flight: not stated; corrected for scatter: no\n" in text
     assert "PHANTOM-" not in text
 
 

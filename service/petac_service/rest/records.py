@@ -16,6 +16,8 @@ router = APIRouter(prefix="/v1", tags=["records"])
 
 
 class Entry(View):
+    """One line of the audit log."""
+
     at: datetime
     who: str
     address: str
@@ -25,6 +27,8 @@ class Entry(View):
 
 
 class AuditPage(View):
+    """A page of the audit log, with the `before` that gives the next one."""
+
     entries: list[Entry]
     next: int | None
 

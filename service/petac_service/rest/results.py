@@ -55,6 +55,7 @@ class _ZipBuffer(io.BytesIO):
         return self.sent + super().seek(position - self.sent)
 
     def take(self) -> bytes:
+        """Return the bytes that have not been sent, and forget them."""
         data = self.getvalue()
         self.sent += len(data)
         self.truncate(super().seek(0))

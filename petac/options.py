@@ -1,7 +1,9 @@
-"""The options that `run`, `inspect` and `convert` share."""
+"""The options that several commands share, and how those commands end."""
 
+import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,14 +19,26 @@ InjectionTime = Annotated[
     str | None, typer.Option(metavar="HH:MM", help="The time of injection by the scanner's clock, likewise.")
 ]
 HeightM = Annotated[float | None, typer.Option(help="The height, for a series stored as SUV by lean mass or surface.")]
+ConfigOption = Annotated[Path | None, typer.Option(help="The settings file, in TOML.  [default: PETAC_CONFIG]")]
+DataDirOption = Annotated[Path | None, typer.Option(help="Where jobs, added models and calibrations are kept.")]
 
 
 @contextmanager
 def bad_options_as_wrong_call() -> Iterator[None]:
-    """So that a script can tell its own mistake, status 2, from a refused scan."""
+    """Turn a `bad_option` refusal into exit status 2, so that a script can tell its mistake from a refused scan."""
     try:
         yield
     except Refusal as refusal:
         if refusal.code == "bad_option":
             raise typer.BadParameter(refusal.message) from refusal
         raise
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Run a server until Ctrl-C or SIGTERM. Both are how it is meant to end, so both clean up and exit with 0."""
+    if sys.platform == "win32":
+        raise typer.BadParameter("Celery does not support Windows. Use `petac run`, or run the server under WSL.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
