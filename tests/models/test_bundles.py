@@ -1,4 +1,7 @@
+import hashlib
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from typer.testing import CliRunner
 from petac.commands.models import app
 from petac_imaging.refusal import Refusal
 from petac_models.bundles.bundle import read_bundle
+from petac_models.bundles.card import Card
 from petac_models.bundles.registry import find_bundle, find_installed, installed
 from petac_models.model import load_model
 from tests.support.bundles import linear_bundle, tiny_bundle, tiny_card
@@ -121,3 +125,12 @@ def test_add_replaces_only_when_asked_and_only_with_a_working_model(tmp_path, mo
     petac_models("add", second, "--replace")
     assert find_installed("tiny").card.version == "2"
     assert [path.name for path in (tmp_path / "data" / "models").iterdir()] == ["tiny"]
+
+
+def test_the_manuals_example_card_loads_with_the_hash_of_its_network(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "bundles.md").read_text(encoding="utf-8")
+    text = re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]
+    folder = linear_bundle(tmp_path, Card.model_validate_json(text), gains=[1, 0], offsets=[0, 0])
+    digest = hashlib.sha256((folder / "model.onnx").read_bytes()).hexdigest()
+    (folder / "card.json").write_text(text.replace(json.loads(text)["weights_sha256"], digest))
+    assert load_model(folder, "cpu").card.name == "our-scanner"

@@ -103,6 +103,11 @@ def test_limits_and_figures_pass_into_the_card(tmp_path, run):
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 
 
+def test_a_wrong_value_in_the_card_is_quoted(tmp_path, run):
+    with pytest.raises(Refusal, match=r"`card\.limits` cannot be 'Adults only'"):
+        export(run, tmp_path / "model", overrides=["card.limits='Adults only'"])
+
+
 @pytest.mark.parametrize("line", ["card.nmae='a'", "card.name='a b'", "card.input_scale='suv'", "training=1"])
 def test_a_mistake_in_the_card_is_named_by_its_key(tmp_path, run, line):
     with pytest.raises(Refusal, match=f"`{line.partition('=')[0]}`"):

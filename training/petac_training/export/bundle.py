@@ -118,7 +118,9 @@ def _card(record: folder.RunRecord, method: Method, steps: int, name: str, table
         card = Card.model_validate(merge(known, given))
     except ValidationError as error:
         fault = error.errors()[0]
-        raise recipe_error(".".join(map(str, ("card", *fault["loc"]))), f"is not valid: {fault['msg']}") from error
+        key, value = ".".join(map(str, ("card", *fault["loc"]))), fault["input"]
+        problem = "is not valid" if isinstance(value, dict) else f"cannot be {value!r}"
+        raise recipe_error(key, f"{problem}: {fault['msg']}") from error
     # The recipe may add to these, but cannot hide what the cohort was.
     history = f"{provenance.trained_on(record, steps)} {card.trained_on}".strip()
     credits = tuple(dict.fromkeys([*card.credits, *record.credits]))
