@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def process(
     options: Options | None = None,
     *,
     data_dir: Path | None = None,
+    delivered_keys: Sequence[str] = (),
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Correct one scan, write its outputs, picture and report into `folder`, and return the report.
@@ -56,7 +58,7 @@ def process(
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
     scale = calibration.scale if calibration else None
-    with meanwhile(result_key, scan, nac, model, calibration, options.table) as hashing:
+    with meanwhile(result_key, scan, nac, model, calibration, options.table, delivered_keys) as hashing:
         try:
             correction = correct(
                 model,
@@ -83,7 +85,7 @@ def process(
 
     card = model.card
     derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration, options))
-    report = report_of(scan, nac, model, calibration, options, correction) | {"result_id": result_id}
+    report = report_of(scan, nac, model, calibration, options, correction) | {"result_id": result_id, "key": key}
     with publishing(folder, result_id) as draft:
         with meanwhile(write_preview, nac, correction, card.name, draft / PREVIEW):
             report["outputs"] = {
