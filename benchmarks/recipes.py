@@ -41,10 +41,12 @@ COLUMNS = {
 
 
 def petac(*arguments: object) -> None:
+    """Run a petac command, with its output on standard error."""
     subprocess.run([sys.executable, "-m", "petac", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
 def trained(recipe: str, cohort: Path, work: Path) -> Path:
+    """Train and export a recipe unless that is done, and return its bundle's folder."""
     run, bundle = work / "runs" / recipe, work / "bundles" / recipe
     if not (bundle / "card.json").exists():
         changes = [f"--set={line}" for line in ["sampling.order='random'", *CHANGES[recipe]]]
@@ -57,6 +59,7 @@ def trained(recipe: str, cohort: Path, work: Path) -> Path:
 
 
 def row(model: Path | str, scans: Path, folder: Path) -> str:
+    """Evaluate a model unless that is done, and return its row of the table."""
     if not (folder / "report.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         petac("evaluate", scans, "--model", model, "-o", folder, "--override", "--no-noise-test")

@@ -21,6 +21,7 @@ FIGURES = ("mae_hu", "shape_only_nmse_percent", "shape_only_lung_percent")
 
 
 def write_exam(number: int, folder: Path) -> Path:
+    """Write one procedural person as DICOM, with the NAC on the hidden scale."""
     scan = demo_scan(100 + number, 48, random_build(np.random.default_rng(number)))
     nac = scan.nac.with_array(scan.nac.array / HIDDEN_SCALE, Unit.PROPORTIONAL)
     for kind, volume in (("nac", nac), ("ac", scan.ac), ("ct", scan.ct)):

@@ -20,13 +20,13 @@ def command(
     device: Device = "auto",
     data_dir: DataDir = None,
 ) -> None:
-    """Measure a scanner's scale on ten or more patients, so that its corrected PET comes out in Bq/mL."""
+    """Measure a scanner's scale on ten or more patients, and accept the model for that scanner."""
     from petac.bars import progress_bars
     from petac_imaging.refusal import Refusal
     from petac_models.calibration import calibration_path, save_calibration
     from petac_models.data_folder import default_data_dir
     from petac_models.model import load_model
-    from petac_validation.calibration import describe, describe_scanner, measure_exams
+    from petac_validation.calibration import describe_scanner, describe_site, measure_exams
     from petac_validation.exams.finding import dicom_sources
     from petac_validation.scale import measure_site
 
@@ -40,7 +40,7 @@ def command(
         if (stored := calibration_path(data_dir, scanner, loaded.card.sha256)).exists():
             typer.echo(f"An earlier calibration holds until a new one is accepted, or it is deleted: {stored}")
         try:
-            typer.echo(describe(site := measure_site(scanner, exams)))
+            typer.echo(describe_site(site := measure_site(scanner, exams)))
             calibration = site.calibration(loaded.card.sha256)
         except Refusal as refusal:
             typer.echo(f"Refused. {refusal.message}", err=True)

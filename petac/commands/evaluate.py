@@ -38,8 +38,7 @@ def command(
     from petac_validation.evaluation import evaluate
     from petac_validation.exams.contours import LesionTable
     from petac_validation.exams.finding import find_sources, report_unused_lines
-    from petac_validation.report.files import write_report
-    from petac_validation.report.page import render_text
+    from petac_validation.report.rendering import render_text, write_report
     from petac_worker.pipeline.inputs import read_table
 
     require_empty(folder)

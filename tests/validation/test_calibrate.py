@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
+from scipy import ndimage
 
+from petac_imaging.body import body_mask
 from petac_imaging.facts import Scanner
+from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
-from petac_validation.records import Level
+from petac_validation.records import UptakeLevel
 from petac_validation.scale import SiteExam, measure_site
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
@@ -54,6 +57,28 @@ def test_a_hidden_scale_is_found_and_applied_only_once_accepted(site, model, tmp
     assert corrected_by_run(new, tmp_path / "upgraded", model, SoftwareVersions="2")[0] == "PROPCNTS"
 
 
+def test_the_shipped_model_is_calibrated_on_the_exams_that_pass_its_checks(tmp_path, monkeypatch):
+    monkeypatch.setenv("PETAC_DATA_DIR", str(tmp_path / "data"))
+    scan = demo_scan(slices=48)
+
+    def exam(nac, drift=1.0):
+        return replace(scan, nac=nac.with_array(nac.array * (drift / HIDDEN_SCALE), Unit.PROPORTIONAL))
+
+    for number, drift in enumerate(np.geomspace(1 / 1.05, 1.05, 10)):
+        write_exam_files(exam(scan.nac, drift), tmp_path / "site" / str(number), f"e{number}", ("nac", "ac"))
+    # This NAC is corrected already. Its reference is brighter still in depth, so only the model's checks can tell.
+    brighter = scan.ac.with_array(scan.ac.array * (1 + ndimage.distance_transform_edt(body_mask(scan.ct)) / 20))
+    write_exam_files(replace(exam(scan.ac), ac=brighter), tmp_path / "site" / "spoiled", "spoiled", ("nac", "ac"))
+    status, printed = run_petac("calibrate", tmp_path / "site", "--accept")
+    assert (status, printed.count("Left out."), "no brighter" in printed) == (0, 1, False), printed
+
+    (stored,) = (tmp_path / "data" / "calibrations").iterdir()
+    calibration = json.loads(stored.read_text())
+    assert (calibration["exams"], calibration["scale"]) == (10, pytest.approx(HIDDEN_SCALE, rel=0.25))
+    total = pytest.approx(scan.ac.array.sum(), rel=0.05)
+    assert corrected_by_run(exam(scan.nac), tmp_path / "new", "default") == ("BQML", total)
+
+
 def test_wide_limits_are_refused_and_store_nothing(site, model, tmp_path):
     write_exam_files(toy_exam(11, 1.0, 2 * HIDDEN_SCALE), tmp_path / "odd", "odd", ("nac", "ac"))
     status, printed = run_petac(
@@ -80,7 +105,7 @@ def test_nine_patients_are_too_few_whatever_else_is_there(site, model, tmp_path)
 
 def site_exams(shape_scales, known_scale=None):
     units = (Unit.BQ_PER_ML if known_scale else Unit.PROPORTIONAL, Unit.BQ_PER_ML)
-    levels = [Level(shape_scale=scale, known_scale=known_scale, units=units) for scale in shape_scales]
+    levels = [UptakeLevel(shape_scale=scale, known_scale=known_scale, units=units) for scale in shape_scales]
     return [SiteExam(str(number), str(number), level, 250 + number) for number, level in enumerate(levels)]
 
 

@@ -11,7 +11,7 @@ from skimage import metrics
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
-from petac_validation.measuring import automatic, dong, ma
+from petac_validation.measuring import automatic, papers
 from petac_validation.measuring.scan import measure_scan
 from petac_validation.records import ScanLabel, ScanRecord
 from petac_validation.reference import Reference, build_reference, field_of_view
@@ -130,7 +130,7 @@ def test_dongs_figures_match_independent_packages():
     rng = np.random.default_rng(0)
     truth = rng.uniform(1, 5, 500).astype(np.float32)
     ours = truth * rng.uniform(0.7, 1.1, 500).astype(np.float32)
-    found = dong.compare(ours, truth)
+    found = papers.reprojected_figures(ours, truth)
     assert found.me_percent == pytest.approx(100 * np.mean((truth - ours) / truth))
     assert found.nmse_percent == pytest.approx(100 * metrics.normalized_root_mse(truth, ours) ** 2)
     assert found.ncc == pytest.approx(stats.pearsonr(ours, truth).statistic)
@@ -147,15 +147,15 @@ def test_reprojection_has_dongs_sign():
 
 
 def test_the_noise_has_the_stated_size():
-    ratio = dong.with_noise(TOY.nac, 20).array[TOY.body] / TOY.nac.array[TOY.body]
+    ratio = papers.with_noise(TOY.nac, 20).array[TOY.body] / TOY.nac.array[TOY.body]
     assert (ratio.mean(), ratio.std()) == pytest.approx((1, 0.2), abs=0.005)
 
 
 def test_ssim_matches_scikit_image():
     truth, ours = TOY.ac.array, 2 * TOY.nac.array
     theirs = [metrics.structural_similarity(truth, gain * ours, data_range=truth.max()) for gain in (0.5, 1.3)]
-    assert ma.ssim(ours, truth, (0.5, 1.3)) == pytest.approx(theirs, abs=1e-5)
-    assert ma.ssim(ours[:6], truth[:6], (1,)) == [None]
+    assert papers.ssim(ours, truth, (0.5, 1.3)) == pytest.approx(theirs, abs=1e-5)
+    assert papers.ssim(ours[:6], truth[:6], (1,)) == [None]
 
 
 def test_lesions_and_the_liver_are_found_and_labelled_automatic():

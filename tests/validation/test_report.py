@@ -13,8 +13,7 @@ from petac_imaging.volume import Unit
 from petac_validation.measuring.scan import measure_scan
 from petac_validation.records import InsertedLesion, ScanLabel, ScanRecord
 from petac_validation.reference import build_reference
-from petac_validation.report.files import write_report
-from petac_validation.report.page import render_html, render_text
+from petac_validation.report.rendering import render_html, render_text, write_report
 from petac_validation.report.summary import build_report
 from tests.support.paired_exams import GRID, SUV_FACTOR, toy_exam
 

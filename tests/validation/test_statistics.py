@@ -6,9 +6,13 @@ import statsmodels.api as sm
 from scipy import stats
 
 from petac_validation.report.lesions import analyse, repeatability
-from petac_validation.statistics import mixed_model
-from petac_validation.statistics.agreement import limits_of_agreement, summarise, trend
-from petac_validation.statistics.signed_rank import clustered_signed_rank_p
+from petac_validation.statistics import (
+    clustered_signed_rank_p,
+    fit_mixed_model,
+    limits_of_agreement,
+    summarise,
+    trend,
+)
 
 PATIENTS = list("aaaaabbcddddeeefgghhhh")
 SITES = [{"n": "node", "b": "bone", "p": "prostate"}[letter] for letter in "nnbnbnnpnbnbbnpnnbbnnp"]
@@ -29,7 +33,7 @@ def lesion_rows(**changed):
 
 
 def test_variances_match_lme4():
-    fit = mixed_model.fit(RELATIVE, PATIENTS)
+    fit = fit_mixed_model(RELATIVE, PATIENTS)
     found = fit.between_variance, fit.within_variance, fit.coefficients[0], fit.errors[0]
     assert found == pytest.approx((139.683603, 38.667372, 4.832885, 4.449054), rel=1e-5)
 
@@ -49,7 +53,7 @@ def test_lesion_analysis_matches_lme4():
 @pytest.mark.parametrize("restricted", [True, False])
 def test_mixed_model_matches_statsmodels(restricted):
     theirs = sm.MixedLM(RELATIVE, sm.add_constant(TRUTH), PATIENTS).fit(reml=restricted)
-    ours = mixed_model.fit(RELATIVE, PATIENTS, TRUTH, restricted=restricted)
+    ours = fit_mixed_model(RELATIVE, PATIENTS, TRUTH, restricted=restricted)
     assert ours.deviance == pytest.approx(-2 * theirs.llf, rel=1e-6)
     assert ours.coefficients == pytest.approx(theirs.fe_params, rel=1e-3)
 
@@ -57,7 +61,7 @@ def test_mixed_model_matches_statsmodels(restricted):
 @pytest.mark.parametrize("patients", ["aabbcc", "abcdef", "aaaaaa"])
 def test_without_variance_between_patients_it_is_the_sample_variance(patients):
     values = [1.0, -1.0, 2.0, -2.0, 3.0, -3.0]
-    assert mixed_model.fit(values, list(patients)).variance == pytest.approx(np.var(values, ddof=1), rel=1e-6)
+    assert fit_mixed_model(values, list(patients)).variance == pytest.approx(np.var(values, ddof=1), rel=1e-6)
 
 
 def test_repeatability_coefficient_follows_table_4_of_ma():

@@ -28,6 +28,8 @@ Split = Literal["train", "validation", "test"]
 
 @dataclass(frozen=True)
 class Exam:
+    """One exam of a cohort: what its exam.json says, and access to its arrays."""
+
     folder: Path
     patient: str  # a running number or a public data set's label, never a name or an ID
     split: Split
@@ -42,13 +44,15 @@ class Exam:
 
     @property
     def name(self) -> str:
+        """The name of the exam's folder."""
         return self.folder.name
 
     def array(self, name: str) -> np.ndarray:
-        """Memory-mapped, in the stored type."""
+        """Return a stored array, memory-mapped and in its stored type."""
         return np.load(self.folder / f"{name}.npy", mmap_mode="r")
 
     def volume(self, name: str) -> Volume:
+        """Read a stored array into memory as a volume."""
         return Volume(np.array(self.array(name), dtype=np.float32), self.grid, self.units[name])
 
     def table(self) -> Array | None:
@@ -71,6 +75,7 @@ def write_exam(exam: Exam, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_exam(folder: Path) -> Exam:
+    """Read the exam in a folder, whichever release of petac up to this one wrote it."""
     record = json.loads((folder / "exam.json").read_text(encoding="utf-8"))
     if (version := record.pop("format_version")) > FORMAT_VERSION:
         raise Refusal("cohort_too_new", f"{folder} has cohort format {version}. Upgrade petac to read it.")
@@ -88,10 +93,12 @@ def read_exam(folder: Path) -> Exam:
 
 
 def is_cohort(path: Path) -> bool:
+    """Return whether a path is a folder with at least one finished exam."""
     return any(path.glob("*/exam.json"))
 
 
 def read_cohort(folder: Path, split: Split | None = None) -> list[Exam]:
+    """Return the finished exams of a cohort, or of one of its splits, in the order of their names."""
     exams = [read_exam(path.parent) for path in sorted(folder.glob("*/exam.json"))]
     if not exams:
         raise Refusal("no_cohort", f"{folder} holds no exams. Make a cohort with `petac prepare` or `petac simulate`.")

@@ -1,1 +1,1 @@
-"""Scoring corrected scans against their CT-corrected references, the statistics, and the report."""
+"""Comparing a model with CT-based correction: paired exams, scores, statistics, reports and calibration."""

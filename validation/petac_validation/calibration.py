@@ -1,4 +1,4 @@
-"""Measuring a site's exams for a calibration, and putting what they show into words."""
+"""Running a model over a site's exams for a calibration, and putting what they show into words."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,14 @@ from petac_validation.scale import SiteExam, SiteScale, require_calibratable
 def measure_exams(
     model: Model, sources: Sequence[ExamSource], echo: Echo, override: bool = False, progress: Progress = no_progress
 ) -> dict[Scanner, list[SiteExam]]:
-    """A scan that the service would refuse is left out, since the factor will never be applied to such a scan."""
+    """Correct each exam and compare its mean uptake with the reference's. Return the exams by scanner and protocol.
+
+    A scan that the service would refuse is left out, since the factor will never be applied to such a scan.
+    """
 
     def measure(name: str, source: ExamSource, exam: PairedExam) -> tuple[Scanner, SiteExam]:
         ac = correct(model, exam.nac, exam.facts, ("ac",), override=override).ac
-        assert ac, "it was asked for"
+        assert ac, "the corrected PET was asked for"
         level = measure_level(ac, exam.reference)
         require_calibratable(exam.facts.scanner, level)
         return exam.facts.scanner, SiteExam(name, source.patient, level, exam.reference.body_diameter_mm)
@@ -33,13 +36,15 @@ def measure_exams(
 
 
 def describe_scanner(scanner: Scanner) -> str:
+    """Return two lines that name a scanner and its protocol."""
     return (
         f"{scanner.manufacturer} {scanner.model}, serial {scanner.serial}, software {scanner.software or 'unknown'}\n"
         f"Protocol: {scanner.protocol}; units {scanner.units}"
     )
 
 
-def describe(site: SiteScale) -> str:
+def describe_site(site: SiteScale) -> str:
+    """Return a text with each exam's error, the scale, the limits of agreement and the trend with body size."""
     lines = [f"  {'Exam':<12}{'Diameter':>10}{'Mean uptake':>14}"]
     for exam, error in sorted(
         zip(site.exams, site.errors_percent, strict=True), key=lambda row: row[0].body_diameter_mm

@@ -13,7 +13,7 @@ from petac_models.correction import Correction, correct
 from petac_models.model import Model
 from petac_validation.exams.sources import Echo, ExamLoop, ExamSource, PairedExam
 from petac_validation.insertion import measure_insertions
-from petac_validation.measuring.dong import NOISE_PERCENT, with_noise
+from petac_validation.measuring.papers import NOISE_PERCENT, with_noise
 from petac_validation.measuring.scan import measure_scan
 from petac_validation.records import InsertedLesion, ScanLabel, ScanRecord
 from petac_validation.report.summary import Report, build_report

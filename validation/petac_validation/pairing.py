@@ -14,7 +14,10 @@ _DAY_S = 86_400
 
 
 def references_for(nac: Series, series: Sequence[Series]) -> tuple[Series | None, Series | None]:
-    """The corrected PET and the CT. Of several, the one that covers most of the NAC, and then the one most like it."""
+    """Return the corrected PET and the CT that belong to a NAC, or None for either.
+
+    Of several, the one that covers most of the NAC is chosen, and then the one most like it.
+    """
 
     def best(kind: Kind) -> Series | None:
         usable = [other for other in _in_study(nac, series, kind) if _objection(nac, other) is None]
@@ -24,7 +27,7 @@ def references_for(nac: Series, series: Sequence[Series]) -> tuple[Series | None
 
 
 def why_missing(nac: Series, series: Sequence[Series], kind: Kind) -> str:
-    """For a kind of which `references_for` found none."""
+    """Explain why `references_for` found no series of this kind."""
     reasons = [_objection(nac, other) or "" for other in _in_study(nac, series, kind)]
     return " ".join(reasons) or f"The study has no {kind}."
 
@@ -68,7 +71,7 @@ def _merit(nac: Series, other: Series) -> tuple[float, ...]:
 
 
 def _coverage(grid: Grid, other: Grid) -> float:
-    """The share of the first grid's length, from foot to head, that the other covers."""
+    """Return the share of the first grid's length, from foot to head, that the other covers."""
     (low, high), (other_low, other_high) = _ends_mm(grid), _ends_mm(other)
     return max(min(high, other_high) - max(low, other_low), 0) / (high - low)
 
@@ -79,7 +82,7 @@ def _ends_mm(grid: Grid) -> tuple[float, float]:
 
 
 def _apart_s(nac: Series, other: Series) -> float:
-    """By the time of day alone, since anonymisers shift the dates of two series differently."""
+    """Return the time between two acquisitions. Dates are ignored, since anonymisers shift them differently."""
     ours, theirs = ({frame.acquired for frame in one.frames if frame.acquired} for one in (nac, other))
     if not ours or not theirs:
         return 0.0

@@ -16,10 +16,14 @@ WHOLE_BODY = "whole body"
 
 
 class Record(BaseModel):
+    """The base of the immutable parts of a record."""
+
     model_config = ConfigDict(frozen=True, from_attributes=True)
 
 
 class ScanLabel(Record):
+    """What a report names and groups a scan by."""
+
     name: str
     patient: str  # any text that is equal for one patient's scans, and is no name or ID
     scanner: Scanner = Scanner()
@@ -27,6 +31,8 @@ class ScanLabel(Record):
 
 
 class CheckValue(Record):
+    """The value of one check, with its limits."""
+
     name: str
     value: Figure
     low: Figure
@@ -42,10 +48,13 @@ class Moments(Record):
     truth: float
 
     def squared_error(self, gain: float) -> float:
+        """Return the mean squared error of our PET times `gain`."""
         return max(gain**2 * self.ours - 2 * gain * self.both + self.truth, 0.0)
 
 
 class Lesion(Record):
+    """One contoured, simulated or automatic lesion, with the features that Ma et al. analyse."""
+
     origin: Origin
     max_ratio: float  # ours over the reference's
     mean_ratio: float
@@ -75,28 +84,28 @@ class InsertedLesion(Record):
     kept: float  # the height that it adds to the corrected PET, over the height that it should add
 
 
-class Level(Record):
-    """How our PET's mean in the body stands to the reference's."""
+class UptakeLevel(Record):
+    """The factors between our PET and the reference."""
 
-    shape_scale: float  # the factor that makes them equal
+    shape_scale: float  # the factor that makes their means in the body equal
     known_scale: float | None  # the true factor between their units
     units: tuple[Unit, Unit]  # ours, and the reference's
 
 
 class PetFigures(Record):
-    """Of our PET times `level.shape_scale`.
+    """The figures of our PET times `level.shape_scale`.
 
-    The scale to judge a scan at may depend on patients who are yet to be measured, so all of this can be rescaled by a
-    `gain`, which is 1 for shape only.
+    The scale at which a scan is judged may depend on patients who are yet to be measured. So every figure can be
+    rescaled later by a gain, which is 1 for shape only.
     """
 
-    level: Level
+    level: UptakeLevel
     body: Moments
     image: Moments
     peak: float
     lung_ratio: Figure
     region_ratios: dict[str, float]
-    gains: list[float]  # at which the next two were worked out
+    gains: list[float]  # `mae_percent` and `ssim` hold one value for each of these
     mae_percent: list[float]
     ssim: list[Figure]
     lesions: list[Lesion]
@@ -104,6 +113,8 @@ class PetFigures(Record):
 
 
 class CtFigures(Record):
+    """The figures of the synthetic CT."""
+
     mae_hu: float
     bone_dice: Figure = None
     correction_factor_percent: Figure
@@ -122,11 +133,15 @@ class ReprojectedFigures(Record):
 
 
 class NoiseFigures(Record):
+    """Dong's figures at one level of added noise."""
+
     mae_hu: float
     me_percent: Figure
 
 
 class ScanRecord(Record):
+    """Everything that was measured of one scan. The web page stores it as JSON."""
+
     format_version: Literal[1, 2] = 2  # 1 lacks hot spots, inserted lesions, bone Dice and the worst slab
     label: ScanLabel
     simulated: bool
@@ -148,6 +163,6 @@ class ScanRecord(Record):
 
 
 def groups_of(facts: ScanFacts) -> dict[str, str]:
-    """What a report groups real scans by."""
+    """Return the tracer and the scanner, by which a report groups scans."""
     scanner = f"{facts.scanner.manufacturer} {facts.scanner.model}".strip()
     return {"tracer": facts.tracer or "not stated", "scanner": scanner or "not stated"}

@@ -24,6 +24,8 @@ LEAST_TABLE_CM2 = 10.0  # of water, in a cross-section; the usual table has abou
 
 @dataclass(frozen=True, eq=False)
 class Reference:
+    """The truth of one exam. All its volumes and masks lie on `grid`, which is upright."""
+
     grid: Grid
     ac: Volume | None
     ct: Volume | None  # the patient only
@@ -32,11 +34,12 @@ class Reference:
     simulated: bool = False  # whether it is of no real patient
     table: Array | None = None  # the exam's own patient table in 1/cm: on `grid`, or one slice for all
     regions: Mapping[str, Mask] = field(default_factory=dict)  # found automatically where there are none
-    lesion_labels: np.ndarray | None = None  # likewise
+    lesion_labels: np.ndarray | None = None  # the hot spots stand in where there are none
     lesions: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # "site", "psma_rads", "diameter_mm"
 
     @cached_property
     def body(self) -> Mask:
+        """The voxels that are scored: the body in the CT, or else the outline of the corrected PET."""
         if self.ct is not None:
             body = body_mask(self.ct) if self.ct_seen is None else body_mask(self.ct) & self.ct_seen
         else:
@@ -49,7 +52,7 @@ class Reference:
 
     @property
     def body_diameter_mm(self) -> float:
-        """Of a circle with the area of the trunk's cross-section. The 80th percentile passes over head and legs."""
+        """The diameter of a circle with the trunk's area. The 80th percentile of slices passes over head and legs."""
         counts = self.body.sum(axis=(1, 2))
         area_mm2 = np.percentile(counts[counts > 0], 80) * self.grid.spacing_mm[1] * self.grid.spacing_mm[2]
         return float(2 * np.sqrt(area_mm2 / np.pi))
@@ -63,10 +66,11 @@ class Reference:
         return measure_table(Volume(hu, self.grid.box((first, 0, 0), (len(hu), *self.grid.shape[1:])), Unit.HU))
 
     def suv_per(self, unit: Unit) -> float | None:
+        """Return the SUVbw for one of `unit`, or None where that is unknown."""
         return {Unit.SUV_BW: 1.0, Unit.BQ_PER_ML: self.suv_factor}.get(unit)
 
     def known_scale(self, unit: Unit) -> float | None:
-        """The factor from our PET's unit to the reference's, where no fit is needed to know it."""
+        """Return the factor from our PET's unit to the reference's, or None where only a fit can give it."""
         if self.ac is None:
             return None
         if unit is self.ac.unit and unit is not Unit.PROPORTIONAL:
@@ -107,7 +111,7 @@ def build_reference(
 
 
 def field_of_view(ct: Volume) -> Mask:
-    """Where the CT measured something.
+    """Return the voxels in which the CT measured something.
 
     GE pads outside the reconstruction circle with a value far below air. Others pad with air itself, which only the
     lack of noise tells from measured air.
@@ -139,7 +143,7 @@ def _covered(grid: Grid, ac: Volume) -> Grid:
 
 
 def _active_body(ac: Volume) -> Mask:
-    """With no CT: above a quarter of the typical uptake, which keeps fat, and filled slice by slice, for the lungs."""
+    """Find the body without a CT: above a quarter of the typical uptake, which keeps fat, and with holes filled."""
     blurred = smooth(ac.array, 10.0, ac.grid.spacing_mm)
     active = blurred[blurred >= blurred.mean()]
     return filled(blurred > np.median(active) / 4, in_plane(ac.grid))

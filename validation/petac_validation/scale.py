@@ -11,8 +11,8 @@ from petac_imaging.facts import Scanner
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
 from petac_models.calibration import Calibration
-from petac_validation.records import Level
-from petac_validation.statistics.agreement import Trend, limits_of_agreement, trend
+from petac_validation.records import UptakeLevel
+from petac_validation.statistics import Trend, limits_of_agreement, trend
 
 LEAST_PATIENTS = 10
 WIDEST_LIMIT_PERCENT = 20.0
@@ -20,14 +20,19 @@ WIDEST_LIMIT_PERCENT = 20.0
 
 @dataclass(frozen=True)
 class SiteExam:
+    """What the fit of a scale needs of one exam."""
+
     name: str
     patient: str
-    level: Level
+    level: UptakeLevel
     body_diameter_mm: float
 
 
 def fitted_scale(exams: Sequence[SiteExam], without_patient: str | None = None) -> float | None:
-    """The geometric mean over patients, each of whom counts once. All exams are of one scanner and protocol."""
+    """Return the geometric mean of the patients' scales, or None with no patient.
+
+    Each patient counts once. All exams must be of one scanner and protocol.
+    """
     logs = defaultdict(list)
     for exam in exams:
         if exam.patient != without_patient:
@@ -37,7 +42,7 @@ def fitted_scale(exams: Sequence[SiteExam], without_patient: str | None = None) 
 
 @dataclass(frozen=True)
 class SiteScale:
-    """What the exams of one scanner and protocol show."""
+    """The scale of one scanner and protocol, and how well it serves the exams that it was measured on."""
 
     scanner: Scanner
     exams: Sequence[SiteExam]
@@ -47,7 +52,7 @@ class SiteScale:
     size_trend: Trend | None  # of the error in percent, against the body's diameter in mm
 
     def calibration(self, model_sha256: str) -> Calibration:
-        """Not accepted yet. Refuses where one factor does not serve this scanner's patients."""
+        """Return the calibration, not yet accepted. Refuse it if one factor does not serve these patients."""
         low, high = self.limits_percent
         if max(-low, high) > WIDEST_LIMIT_PERCENT:
             raise Refusal(
@@ -66,7 +71,7 @@ class SiteScale:
 
 
 def measure_site(scanner: Scanner, exams: Sequence[SiteExam]) -> SiteScale:
-    """Of exams that `require_calibratable` has passed."""
+    """Fit the scale and its limits of agreement to exams that have passed `require_calibratable`."""
     if (patients := len({exam.patient for exam in exams})) < LEAST_PATIENTS:
         raise Refusal(
             "too_few_exams",
@@ -75,7 +80,7 @@ def measure_site(scanner: Scanner, exams: Sequence[SiteExam]) -> SiteScale:
         )
     scales = [exam.level.known_scale or fitted_scale(exams, exam.patient) for exam in exams]
     gains = np.array(scales, dtype=float) / [exam.level.shape_scale for exam in exams]
-    # One exam a patient, since a patient's second exam repeats the error of the first. A ratio is normal in its log.
+    # Only a patient's first exam counts, since a second repeats its error. The log of a ratio is normally distributed.
     first = sorted({exam.patient: index for index, exam in reversed(list(enumerate(exams)))}.values())
     low, high = 100 * np.expm1(limits_of_agreement(np.log(gains[first]).tolist()))
     errors = 100 * (gains - 1)
@@ -89,7 +94,8 @@ def measure_site(scanner: Scanner, exams: Sequence[SiteExam]) -> SiteScale:
     )
 
 
-def require_calibratable(scanner: Scanner, level: Level) -> None:
+def require_calibratable(scanner: Scanner, level: UptakeLevel) -> None:
+    """Refuse an exam whose scanner is unnamed, or whose reference cannot be had in Bq/mL."""
     if not (scanner.manufacturer and scanner.model and scanner.serial):
         raise Refusal(
             "scanner_unknown",

@@ -25,7 +25,7 @@ from petac_validation.measuring.scan import measure_level, measure_scan
 from petac_validation.pairing import read_reference
 from petac_validation.records import ScanLabel, ScanRecord, groups_of
 from petac_validation.reference import Reference
-from petac_validation.report.page import render_html
+from petac_validation.report.rendering import render_html
 from petac_validation.report.summary import build_report
 
 OUTLINE_MM = 20.0

@@ -4,17 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from petac_imaging.dicom import find_series
 from petac_imaging.dicom.writing.phantom import write_phantom_series
-from petac_imaging.nifti import read_nifti
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
 from petac_training.cohort import read_cohort
-from petac_validation.exams.contours import LesionTable, rasterise, with_contours
 from petac_validation.pairing import references_for
-from petac_validation.reference import Reference
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import GRID, X, Y, Z, square_mm, toy_exam, write_exam_files, write_structure_set
 from tests.support.scans import edit_series, read_one
@@ -105,30 +101,6 @@ def test_contours_become_lesions_and_organs_with_the_tables_features(tmp_path):
     contours = folder / "contours.dcm"
     contours.write_bytes(contours.read_bytes()[:-700])
     assert "structure set is damaged" in run_petac("prepare", folder, "-o", tmp_path / "damaged")[1]
-
-
-def test_contours_on_finer_slices_with_a_hole():
-    ring = [square_mm((4, 4, z), half) for z in np.arange(-8, 18, 2.0) for half in (28, 12)]
-    distance = np.maximum(abs(X - 4), abs(Y - 4))
-    assert np.array_equal(rasterise(ring, GRID), (distance < 28) & (distance > 12) & (Z > -9) & (Z < 17))
-    assert rasterise([square_mm((1, 1, 5), 1)], GRID).sum() == 1
-    assert not rasterise([square_mm((900, 1, 5), 10)], GRID).any()
-
-
-def test_the_ibsi_contours_give_the_ibsi_mask(shared_data):
-    folder = shared_data / "suv-reference" / "DRO_0_0"
-    pet = read_one(folder / "PT")
-    grid = pet.grid.upright()
-    ours = (
-        with_contours(Reference(grid, None, None), pet, find_series([folder]).series, LesionTable()).lesion_labels > 0
-    )
-    theirs = resample(read_nifti(folder / "mask" / "DRO_mask.nii.gz", Unit.LABEL), grid).array > 0
-    drawn = ours.any(axis=(1, 2))
-    assert drawn.sum() == 16
-    # Their contours run within the mask's outermost voxels.
-    inner = ndimage.binary_erosion(theirs, np.ones((1, 3, 3)), iterations=2)
-    assert not (ours & ~theirs).any()
-    assert not (inner & ~ours)[drawn].any()
 
 
 def test_the_real_exam_shuffled_into_one_folder_gives_the_same_cohort(shared_data, tmp_path):

@@ -1,1 +1,1 @@
-"""From a site's DICOM export, NIfTI files or the public archive to a cohort."""
+"""Making a cohort from paired exams: a site's own, or those of the public archive."""

@@ -18,7 +18,7 @@ from petac_validation.exams.contours import label_volume
 from petac_validation.exams.sources import Echo, ExamLoop, ExamSource, PairedExam
 from petac_validation.reference import Reference
 
-# In the order in which they get their first patient: a single exam is for testing, and is never trained on.
+# The splits get their first patient in this order, so a lone exam is tested and never trained on.
 Shares = Mapping[Split, float]
 USUAL_SHARES: Shares = {"test": 0.2, "train": 0.6, "validation": 0.2}
 
@@ -31,13 +31,16 @@ def prepare(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> list[Exam]:
-    """Patients take their split as they succeed, so those left out do not upset the shares."""
+    """Write the usable exams to a cohort, and return them.
+
+    A patient gets a split only once an exam has been read, so exams that are left out do not upset the shares.
+    """
     patients: dict[str, tuple[str, Split]] = {}
 
     def write(name: str, source: ExamSource, paired: PairedExam) -> Exam:
         counts = Counter(split for _, split in patients.values())
-        wanting = min((split for split in shares if shares[split]), key=lambda split: counts[split] / shares[split])
-        patient, split = patients.setdefault(source.patient, (f"patient-{len(patients) + 1:04}", wanting))
+        emptiest = min((split for split in shares if shares[split]), key=lambda split: counts[split] / shares[split])
+        patient, split = patients.setdefault(source.patient, (f"patient-{len(patients) + 1:04}", emptiest))
         return write_paired_exam(paired, folder / name, patient, split)
 
     loop = ExamLoop("preparing", echo, progress)
@@ -47,17 +50,21 @@ def prepare(
 
 
 def require_empty(folder: Path) -> None:
-    """Adding to a cohort could put one patient into two splits, since a cohort does not know its patients again."""
+    """Refuse an output folder that holds anything.
+
+    A cohort stores no patient IDs, so adding to one could put a patient into two splits.
+    """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Refusal("output_exists", f"{folder} is not an empty folder. Give a new one.")
 
 
 def seeded_fraction(patient: str, seed: int) -> float:
-    """A number from 0 to 1 that depends on nothing but its arguments."""
+    """Return a number from 0 to 1 that looks random but depends only on the arguments."""
     return int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode()).digest()[:6]) / 2**48
 
 
 def write_paired_exam(paired: PairedExam, folder: Path, patient: str, split: Split) -> Exam:
+    """Write one exam to its folder in a cohort, with all arrays on the reference's grid."""
     reference = paired.reference
     volumes = {"nac": resample(paired.nac, reference.grid), "ac": reference.ac, "ct": reference.ct}
     regions = [np.flatnonzero(mask) for mask in reference.regions.values()]
@@ -95,6 +102,7 @@ def refuse_cohorts(inputs: Sequence[Path]) -> None:
 
 
 def cohort_sources(folder: Path, split: Split | None) -> list[ExamSource]:
+    """Return the exams of one split of a cohort, or of all splits, for evaluation."""
     if not (exams := read_cohort(folder, split)):
         raise Refusal("empty_split", f"{folder} has no {split} exams. Choose others with --split.")
     if split is None:  # so that the report tells the exams that a model may have learnt from the others

@@ -27,7 +27,7 @@ from petac_validation.pairing import references_for
 LEAST_SLICES = 20
 # petac's real test exam is of this patient, so no model may learn from them.
 HELD_OUT_PATIENT = "ACRIN-NSCLC-FDG-PET-042"
-# "CT Atten Cor" is no coronal reformat, but the CT for attenuation correction.
+# These descriptions mark a series that is not one static, transverse volume. In "CT Atten Cor", "cor" is not coronal.
 _NO_VOLUME = re.compile(
     r"(?<![a-z])(mip|(?<!atten )cor|coronal|sag|sagittal|gated?|dyn\w*|scout|topogram)(?![a-z])", re.I
 )
@@ -35,6 +35,8 @@ _NO_VOLUME = re.compile(
 
 @dataclass(frozen=True)
 class PublicStudy:
+    """One study of the archive, as its index describes it."""
+
     collection: str
     patient: str
     uid: str
@@ -44,6 +46,7 @@ class PublicStudy:
 
 
 def open_archive() -> Any:
+    """Return idc-index's client, with its index cut down to the PET and CT series of studies with a PET."""
     try:
         from idc_index import IDCClient
     except ModuleNotFoundError as error:
@@ -57,7 +60,7 @@ def open_archive() -> Any:
 
 
 def select_studies(archive: Any, collections: Sequence[str] = (), seed: int = 0) -> list[PublicStudy]:
-    """The CC BY studies with NAC, corrected PET and CT by their descriptions, in a shuffled order of patients."""
+    """Return the CC BY studies whose descriptions suggest a NAC, a corrected PET and a CT, with patients shuffled."""
     by_study: dict[str, list[Any]] = {}
     for series in filter(_is_usable, archive.index.sort_values(["StudyInstanceUID", "SeriesInstanceUID"]).itertuples()):
         by_study.setdefault(series.StudyInstanceUID, []).append(series)
@@ -71,6 +74,7 @@ def select_studies(archive: Any, collections: Sequence[str] = (), seed: int = 0)
 
 
 def describe_studies(studies: Sequence[PublicStudy]) -> str:
+    """Return a text that counts the studies of each collection, and gives the size of the download."""
     lines = [f"{count:>5}  {credit}" for credit, count in Counter(study.credit for study in studies).most_common()]
     patients, size_gb = len({study.patient for study in studies}), sum(study.size_mb for study in studies) / 1000
     return "\n".join([*lines, f"Exams: {len(studies)}. Patients: {patients}. To download: {size_gb:.1f} GB."])
@@ -111,7 +115,7 @@ def prepare_public(
     seed: int = 0,
     progress: Progress = no_progress,
 ) -> list[Exam]:
-    """Downloads one study at a time, and passes over those that an earlier run finished."""
+    """Download studies into a cohort, one at a time, and skip those that an earlier run finished."""
 
     def write(name: str, source: ExamSource, paired: PairedExam) -> Exam:
         patient = _label(source.patient)
@@ -155,13 +159,13 @@ def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
 
 
 def _merit(nac: Series, study: Sequence[Series]) -> tuple[int, int]:
-    """Of a study's NAC series, the longest with the most references is taken."""
+    """Rank a study's NAC series: first by their number of references, then by their length."""
     references = () if nac.problem() else references_for(nac, study)
     return sum(series is not None for series in references), len(nac.instances)
 
 
 def _split(patient: str, shares: Shares, seed: int) -> Split:
-    """From the patient alone, so that a longer run agrees with a shorter one."""
+    """Draw a patient's split without regard to the others, so that a longer run agrees with a shorter one."""
     left = seeded_fraction(patient, seed) * sum(shares.values())
     for split, share in shares.items():
         if (left := left - share) < 0:

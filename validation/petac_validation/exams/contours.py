@@ -16,7 +16,7 @@ from pydicom.errors import InvalidDicomError
 from petac_imaging.dicom import File, Series
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Mask
-from petac_validation.exams.spreadsheet import Line, identifier, read_lines
+from petac_validation.exams.spreadsheet import CsvLine, identifier, read_lines
 from petac_validation.reference import Reference
 
 MOST_LABELS = 255
@@ -29,6 +29,8 @@ SAME_PLANE_MM = 0.05
 
 
 class LesionTable:
+    """The optional CSV file that gives contoured lesions their site and PSMA-RADS score."""
+
     def __init__(self, path: Path | None = None) -> None:
         self._entries: dict[tuple[str, str, str], tuple[int, dict[str, str]]] = {}
         self._used: set[int] = set()
@@ -48,7 +50,7 @@ class LesionTable:
                 )
 
     def features(self, patient_id: str, study_uid: str, roi: str) -> dict[str, str] | None:
-        """None for a contour that the table does not list."""
+        """Return the site and the score of a contour, or None if the table does not list it."""
         key = identifier(patient_id), identifier(roi)
         if (entry := self._entries.get((*key, study_uid)) or self._entries.get((*key, ""))) is None:
             return None
@@ -56,10 +58,11 @@ class LesionTable:
         return entry[1]
 
     def unused_lines(self) -> list[int]:
+        """Return the numbers of the lines that no call of `features` has matched."""
         return [number for number, _ in self._entries.values() if number not in self._used]
 
 
-def _psma_rads(line: Line) -> str | None:
+def _psma_rads(line: CsvLine) -> str | None:
     if (value := line.text("psma_rads")) is None:
         return None
     if score := re.fullmatch(r"(?:PSMA\W?RADS\W*)?([1-5])(?:[.,]0+|\W?([A-DT]))?", value.upper()):
@@ -69,6 +72,8 @@ def _psma_rads(line: Line) -> str | None:
 
 @dataclass(frozen=True)
 class Roi:
+    """One region of interest of a structure set."""
+
     name: str
     kind: str
     contours_mm: Sequence[np.ndarray]
@@ -76,7 +81,7 @@ class Roi:
 
 
 def with_contours(reference: Reference, nac: Series, study: Sequence[Series], lesion_table: LesionTable) -> Reference:
-    """Adds the contours of every structure set in the NAC's frame of reference."""
+    """Return the reference with the organs and lesions of every structure set in the NAC's frame of reference."""
     sets = {
         one.sop_instance_uid: one.file for other in study if other.modality == "RTSTRUCT" for one in other.instances
     }
@@ -99,7 +104,7 @@ def with_contours(reference: Reference, nac: Series, study: Sequence[Series], le
 
 
 def label_volume(parts: Sequence[np.ndarray], grid: Grid) -> np.ndarray:
-    """Labels from 1, for the flat indices of each part. Where parts overlap, the smaller keeps the voxel."""
+    """Label each part, given as flat indices, from 1 upwards. Where parts overlap, the smaller keeps the voxel."""
     if len(parts) > MOST_LABELS:
         raise Refusal("too_large", f"It has {len(parts)} lesions, over the limit of {MOST_LABELS}. Remove some.")
     labels = np.zeros(grid.shape, np.uint8)
@@ -142,7 +147,7 @@ def _rois(dataset: pydicom.Dataset, nac: Series, lesion_table: LesionTable) -> I
 
 
 def rasterise(contours_mm: Sequence[np.ndarray], grid: Grid) -> Mask:
-    """The voxels whose centres lie inside. A contour within another is a hole.
+    """Return the voxels whose centres lie inside planar contours. A contour within another is a hole.
 
     The contours may be drawn on the slices of a CT, so each slice of the grid takes the nearest plane of contours.
     """

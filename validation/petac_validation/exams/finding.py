@@ -21,7 +21,7 @@ MOST_FILES = 5_000_000  # some thousands of exams, where one scan's limit would 
 def find_sources(
     inputs: Sequence[Path], lesion_table: LesionTable, echo: Echo, progress: Progress = no_progress
 ) -> list[ExamSource]:
-    """In DICOM, or in one manifest."""
+    """Return the exams in DICOM folders and zips, or in one manifest of NIfTI files."""
     if any(is_nifti(path) for path in inputs):
         raise Refusal("needs_manifest", "A NIfTI file does not say what it is. List the files in a CSV manifest.")
     if not any(path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx") for path in inputs):
@@ -32,6 +32,7 @@ def find_sources(
 
 
 def report_unused_lines(lesion_table: LesionTable, echo: Echo) -> None:
+    """Show the user which lines of the lesion table matched no contour."""
     if lines := lesion_table.unused_lines():
         echo(f"These lines of the lesion table match no contour of an exam: {', '.join(map(str, lines))}.")
 
@@ -59,6 +60,7 @@ def dicom_sources(
 
 
 def read_dicom_exam(nac: Series, study: list[Series], lesion_table: LesionTable | None) -> PairedExam:
+    """Read a NAC series with the references that its study holds, or refuse it and say what is missing."""
     choose_nac(Found(study, []))  # refuses a study without one, saying what is there instead
     volume, facts = nac.volume(), nac.facts
     ac, ct = references_for(nac, study)

@@ -14,7 +14,7 @@ from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_validation.exams.contours import label_volume
 from petac_validation.exams.sources import ExamSource, PairedExam, require_pair
-from petac_validation.exams.spreadsheet import Line, identifier, read_lines
+from petac_validation.exams.spreadsheet import CsvLine, identifier, read_lines
 from petac_validation.records import groups_of
 from petac_validation.reference import build_reference
 
@@ -23,7 +23,7 @@ _OPTIONAL = ("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor", "tracer
 
 
 def manifest_sources(path: Path) -> list[ExamSource]:
-    """Every line is checked before any image is read."""
+    """Return the exams that a manifest lists. Every line is checked before any image is read."""
     sources = []
     first_lines: dict[Path, int] = {}
     for line in read_lines(path, ("patient", "nac"), _OPTIONAL):
@@ -38,7 +38,7 @@ def manifest_sources(path: Path) -> list[ExamSource]:
     return sources
 
 
-def _facts(line: Line, nac_unit: Unit) -> ScanFacts:
+def _facts(line: CsvLine, nac_unit: Unit) -> ScanFacts:
     tracer = line.text("tracer")
     return ScanFacts(
         scanner=Scanner(model=line.text("scanner") or ""),
@@ -49,7 +49,7 @@ def _facts(line: Line, nac_unit: Unit) -> ScanFacts:
     )
 
 
-def _read_exam(line: Line, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> PairedExam:
+def _read_exam(line: CsvLine, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> PairedExam:
     nac = _volume(line, "nac", nac_unit)
     ac = _volume(line, "ac", ac_unit) if line.text("ac") else None
     ct = _volume(line, "ct", Unit.HU) if line.text("ct") else None
@@ -66,7 +66,7 @@ def _read_exam(line: Line, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> P
     return PairedExam(nac, facts, reference, groups_of(facts))
 
 
-def _volume(line: Line, column: str, unit: Unit) -> Volume:
+def _volume(line: CsvLine, column: str, unit: Unit) -> Volume:
     # A file's name may hold a patient's, and a report shows these messages.
     if not (path := line.file(column)).is_file():
         raise line.fault(f"the file under `{column}` does not exist. Give its path from the manifest's folder.")
@@ -77,7 +77,7 @@ def _volume(line: Line, column: str, unit: Unit) -> Volume:
 
 
 def _lesion_labels(drawn: Volume, grid: Grid) -> np.ndarray:
-    """One lesion for each value, or for each connected part where there is only one value."""
+    """Label one lesion for each value, or for each connected part where there is only one value."""
     array = np.rint(resample(drawn, grid).array).clip(min=0).astype(np.int32)
     if len(np.unique(array[array > 0])) == 1:
         array, _ = ndimage.label(array, np.ones((3, 3, 3)))

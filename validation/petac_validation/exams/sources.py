@@ -1,4 +1,4 @@
-"""An exam wherever it lies. `prepare`, `evaluate` and `calibrate` all loop a list of these."""
+"""A paired exam in any format, and the loop in which `prepare`, `evaluate` and `calibrate` go through many."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,13 +16,15 @@ from petac_validation.reference import Reference
 
 Outcome = TypeVar("Outcome")
 Echo = Callable[[str], None]
-"""Takes a line for the user. It may name their files, so it is shown and never stored."""
+"""Shows a line to the user. The line may name their files, so it must not be stored."""
 
 LEAST_DEPTH_EFFECT = 1.05
 
 
 @dataclass(frozen=True)
 class PairedExam:
+    """A NAC and its reference, in memory. `notes` are for the user, and `credit` names a public source."""
+
     nac: Volume
     facts: ScanFacts
     reference: Reference
@@ -33,15 +35,17 @@ class PairedExam:
 
 @dataclass(frozen=True)
 class ExamSource:
+    """An exam that has been found but not read yet."""
+
     patient: str  # equal for one patient's exams; it may be derived from an ID, so it is never stored
-    where: str  # how the user finds the exam again; likewise
+    where: str  # how the user finds the exam again; it may name a file, so it is never stored either
     load: Callable[[], PairedExam]  # raises the Refusal that says why the exam is of no use
     name: str = ""  # by default a running number
 
 
 @dataclass
 class ExamLoop:
-    """Goes through the exams, says what became of each, and lets no bad one stop the others."""
+    """Goes through exams, tells the user what became of each, and keeps the reasons for those left out."""
 
     stage: str
     echo: Echo
@@ -51,6 +55,7 @@ class ExamLoop:
     def over(
         self, sources: Sequence[ExamSource], work: Callable[[str, ExamSource, PairedExam], Outcome]
     ) -> Iterator[Outcome]:
+        """Read each exam and yield what `work` returns for it. A refusal leaves only that exam out."""
         for number, source in enumerate(sources, start=1):
             self.progress(self.stage, number - 1, len(sources))
             name = source.name or f"exam-{number:04}"
@@ -66,12 +71,16 @@ class ExamLoop:
         self.progress(self.stage, len(sources), len(sources))
 
     def nothing_usable(self) -> Refusal:
+        """Return the refusal for a run in which every exam was left out."""
         first = next(iter(self.left_out.values()), "")
         return Refusal("no_usable_exam", f"No exam can be used. {first}")
 
 
 def require_pair(nac: Volume, reference: Reference) -> None:
-    """Correction raises a body's depth more than its surface. Headers lie, and a manifest's columns get swapped."""
+    """Refuse an exam unless correction has raised the depth of the body more than its surface.
+
+    This catches headers that are wrong, and swapped columns in a manifest.
+    """
     body = reference.body
     if reference.ac is None:
         return

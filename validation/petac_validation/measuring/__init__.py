@@ -1,1 +1,1 @@
-"""One result against its reference: volumes in, a record out."""
+"""Measuring one result against its reference, which turns volumes into a record."""

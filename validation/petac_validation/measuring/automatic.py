@@ -1,4 +1,4 @@
-"""Lesions and reference regions for an exam without contours. They come from the reference, never from our result."""
+"""Finding hot spots and tissue regions without contours. They come from the reference, never from our result."""
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +12,7 @@ PEAK_OVER_BODY_MEDIAN = 4.0  # about SUV 2.5 to 3 for FDG, and it needs no SUV
 PEAK_OVER_SURROUNDINGS = 5.0  # so that the 40 % outline lies at twice the background, clear of its noise
 OUTLINE_SHARE_OF_PEAK = 0.4
 REACH_MM = 70.0
-LESION_ML = (0.5, 300.0)
+HOT_SPOT_ML = (0.5, 300.0)
 MOST_HOT_SPOTS = 255  # as many as a volume of labels holds
 MOST_PEAKS = 2000
 TISSUE_HU = {
@@ -24,7 +24,10 @@ LEAST_LUNG_ML = 500.0
 
 
 def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
-    """Labels, hottest first, of the hot spots that close at 40 % of their own peak. Normal uptake may be among them."""
+    """Label, hottest first, the peaks that stand clear of their surroundings, each outlined at 40 % of its height.
+
+    Normal uptake may be among them.
+    """
     array = ac.array
     blurred = smooth(array, 6.0, ac.grid.spacing_mm)
     high = body & (blurred > PEAK_OVER_BODY_MEDIAN * np.median(array[body]))
@@ -37,7 +40,7 @@ def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
         start = np.maximum(peak - reach, 0)
         box = tuple(slice(low, high) for low, high in zip(start, peak + reach + 1, strict=True))
         spot = _closed_spot(array[box], peak - start, labels[box] > 0)
-        if spot is not None and LESION_ML[0] <= spot.sum() * ac.grid.voxel_ml <= LESION_ML[1]:
+        if spot is not None and HOT_SPOT_ML[0] <= spot.sum() * ac.grid.voxel_ml <= HOT_SPOT_ML[1]:
             found += 1
             labels[box][spot] = found
         if found == MOST_HOT_SPOTS:
@@ -46,7 +49,7 @@ def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
 
 
 def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | None:
-    """It may touch a hotter lesion, but not be that one's flank."""
+    """Return the outline of a peak, or None if it does not close, is faint, or is the flank of a hotter peak."""
     highest = array[tuple(slice(max(index - 1, 0), index + 2) for index in peak)].max()
     parts, _ = ndimage.label((array > OUTLINE_SHARE_OF_PEAK * highest) & ~ndimage.binary_dilation(taken))
     spot = (parts == parts[tuple(peak)]) & (parts > 0)
@@ -59,6 +62,7 @@ def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | Non
 
 
 def find_regions(ac: Volume, ct: Volume, body: Mask) -> dict[str, Mask]:
+    """Return masks of fat, soft tissue, bone, lung and liver, as far as the exam shows them."""
     lung = lung_mask(ct, body)
     regions = {name: body & (ct.array >= low) & (ct.array < high) for name, (low, high) in TISSUE_HU.items()}
     if lung.sum() * ct.grid.voxel_ml >= LEAST_LUNG_ML:  # less is gas in the gut or the sinuses
@@ -67,7 +71,7 @@ def find_regions(ac: Volume, ct: Volume, body: Mask) -> dict[str, Mask]:
 
 
 def _liver(ac: Volume, soft_tissue: Mask, lung: Mask) -> Mask:
-    """A 30 mm sphere in the highest even uptake of the soft tissue under the right lung."""
+    """Return a 30 mm sphere in the highest even uptake of the soft tissue under the right lung."""
     spacing_mm = np.asarray(ac.grid.spacing_mm)
     z, y, x = np.ogrid[tuple(slice(count) for count in lung.shape)]
     lung_z, _, lung_x = np.nonzero(lung)

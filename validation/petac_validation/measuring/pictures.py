@@ -13,7 +13,7 @@ CT_WINDOW_HU = (-1000.0, 600.0)
 
 
 def pictures(pet: tuple[Volume, Volume] | None, ct: tuple[Volume, Volume] | None, body: Mask) -> dict[str, str]:
-    """Each pair is ours, then the reference's."""
+    """Return JPEG data URLs by their captions. Each pair holds our volume, and then the reference's."""
     if (first := pet or ct) is None:
         return {}
     row = int(np.where(body, np.abs(first[0].array - first[1].array), 0).sum(axis=(0, 2)).argmax())

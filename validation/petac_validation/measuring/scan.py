@@ -1,4 +1,4 @@
-"""Everything that is measured of one result."""
+"""Measuring every figure of one result."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Mask, Volume, triple
 from petac_validation import scores
-from petac_validation.measuring import automatic, dong, ma
+from petac_validation.measuring import automatic, papers
 from petac_validation.measuring.pictures import pictures
 from petac_validation.records import (
     WHOLE_BODY,
@@ -19,12 +19,12 @@ from petac_validation.records import (
     CtFigures,
     HotSpot,
     InsertedLesion,
-    Level,
     NoiseFigures,
     Origin,
     PetFigures,
     ScanLabel,
     ScanRecord,
+    UptakeLevel,
 )
 from petac_validation.reference import Reference
 
@@ -44,7 +44,10 @@ def measure_scan(
     noisy: Iterable[tuple[int, Volume]] = (),
     inserted: Sequence[InsertedLesion] = (),
 ) -> ScanRecord:
-    """`checks` are `Check`s or their dictionaries. `noisy` gives the synthetic CT for each level of added noise."""
+    """Measure a synthetic CT and a corrected PET against their reference, and return the record.
+
+    `checks` are `Check`s or their dictionaries. `noisy` gives the synthetic CT for each level of added noise.
+    """
     figures: dict[str, Any] = {}
     pet_pair = ct_pair = None
     regions = _regions(reference)
@@ -79,13 +82,14 @@ def measure_scan(
     )
 
 
-def measure_level(ac: Volume, reference: Reference) -> Level:
+def measure_level(ac: Volume, reference: Reference) -> UptakeLevel:
+    """Compare the mean of our PET in the body with the reference's."""
     if reference.ac is None:
         raise Refusal("no_reference", "The exam has no CT-corrected PET. Add the one made from the same acquisition.")
     ours = resample(ac, reference.grid).array
     if not (np.isfinite(ours).all() and ours[reference.body].sum() > 0):
         raise Refusal("empty_result", "The result has no activity in the reference's body. Check that they overlap.")
-    return Level(
+    return UptakeLevel(
         shape_scale=scores.matching_scale(ours, reference.ac.array, reference.body),
         known_scale=reference.known_scale(ac.unit),
         units=(ac.unit, reference.ac.unit),
@@ -121,7 +125,7 @@ def _hot_spot_values(ours: Volume, truth: Volume, labels: np.ndarray, suv_factor
 def _pet_figures(
     ours: Volume,
     truth: Volume,
-    level: Level,
+    level: UptakeLevel,
     reference: Reference,
     regions: Mapping[str, Mask],
     hot_spots: np.ndarray,
@@ -133,15 +137,15 @@ def _pet_figures(
     gains = GAINS if level.known_scale is None else sorted({1.0, level.known_scale / level.shape_scale})
     return PetFigures(
         level=level,
-        body=ma.moments(ours.array[body], truth.array[body]),
-        image=ma.moments(ours.array, truth.array),
+        body=papers.moments(ours.array[body], truth.array[body]),
+        image=papers.moments(ours.array, truth.array),
         peak=truth.array.max(),
         lung_ratio=None if reference.ct is None else ratio(scores.lung_mask(reference.ct, body)),
         region_ratios={name: found for name, mask in regions.items() if (found := ratio(mask)) is not None},
         gains=gains,
-        mae_percent=ma.mae_percent(ours.array, truth.array, gains),
-        ssim=ma.ssim(ours.array, truth.array, gains),
-        lesions=ma.lesion_values(ours.array, truth, reference, labels, origin),
+        mae_percent=papers.mae_percent(ours.array, truth.array, gains),
+        ssim=papers.ssim(ours.array, truth.array, gains),
+        lesions=papers.lesion_values(ours.array, truth, reference, labels, origin),
         hot_spots=_hot_spot_values(ours, truth, hot_spots, reference.suv_per(truth.unit)),
     )
 
@@ -150,13 +154,13 @@ def _ct_figures(sct: Volume, true_ct: Volume, reference: Reference) -> CtFigures
     # From air upwards, since a peak has no meaning on a scale with negative values.
     ours, truth = sct.array[reference.body] - AIR_HU, true_ct.array[reference.body] - AIR_HU
     own = scores.ct_scores(sct, true_ct, reference.body, reference.ct_seen)
-    return CtFigures.model_validate(own | {"ncc": dong.ncc(ours, truth), "psnr_db": dong.psnr_db(ours, truth)})
+    return CtFigures.model_validate(own | {"ncc": papers.ncc(ours, truth), "psnr_db": papers.psnr_db(ours, truth)})
 
 
 def _dong_figures(
     sct: Volume, true_ct: Volume, reference: Reference, regions: Mapping[str, Mask], noisy: Iterable[tuple[int, Volume]]
 ) -> dict[str, Any]:
-    reprojection = reference.ac and dong.Reprojection(reference.ac, true_ct, reference.ct_seen, sct)
+    reprojection = reference.ac and papers.Reprojection(reference.ac, true_ct, reference.ct_seen, sct)
     noise = {}
     for percent, noisy_sct in noisy:
         noisy_sct = scores.clamped_on(noisy_sct, reference.grid)

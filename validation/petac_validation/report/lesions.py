@@ -6,9 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from petac_validation.report.rows import Row
-from petac_validation.statistics import mixed_model
-from petac_validation.statistics.agreement import NORMAL_95
-from petac_validation.statistics.signed_rank import clustered_signed_rank_p
+from petac_validation.statistics import (
+    NORMAL_95,
+    anova_p,
+    clustered_signed_rank_p,
+    fit_mixed_model,
+    intraclass_correlation,
+)
 
 METRICS = {"suv_max": "SUVmax", "suv_mean": "SUVmean"}
 FEATURES = {"hu_mean": "HUmean", "hu_max": "HUmax", "volume_ml": "Volume, mL", "site": "Site", "psma_rads": "PSMA-RADS"}
@@ -18,6 +22,8 @@ LEAST_LESIONS_PER_COEFFICIENT = 5
 
 @dataclass(frozen=True)
 class Repeatability:
+    """The bias, the SD and the repeatability coefficient of some lesions' relative differences."""
+
     lesions: int
     patients: int
     bias_percent: float
@@ -27,6 +33,8 @@ class Repeatability:
 
 @dataclass(frozen=True)
 class Effect:
+    """How the relative difference depends on one feature of the lesions."""
+
     feature: str
     level: str  # for a category, against its commonest level
     beta: float
@@ -37,6 +45,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class MetricAnalysis:
+    """All of Ma's lesion statistics for SUVmax or for SUVmean."""
+
     repeatability: Repeatability
     icc: float | None
     signed_rank_p: float | None
@@ -44,13 +54,14 @@ class MetricAnalysis:
 
 
 def repeatability(differences: Sequence[float], patients: Sequence[str]) -> Repeatability:
-    sd = mixed_model.fit(differences, patients).variance ** 0.5 if len(differences) >= LEAST_LESIONS else None
+    """Summarise relative differences, allowing for several lesions of one patient."""
+    sd = fit_mixed_model(differences, patients).variance ** 0.5 if len(differences) >= LEAST_LESIONS else None
     rc = None if sd is None else NORMAL_95 * 2**0.5 * sd  # 2.77 SD, as in the paper's table 4
     return Repeatability(len(differences), len(set(patients)), float(np.mean(differences)), sd, rc)
 
 
 def analyse(lesions: Sequence[Row], basis: str) -> dict[str, dict[str, MetricAnalysis]]:
-    """By the lesions' origin, since contoured and automatic ones are never pooled, and then by metric."""
+    """Return Ma's statistics by origin and then by metric. Lesions of different origins are never pooled."""
     origins: dict[str, list[Row]] = {}
     for lesion in lesions:
         # The paper takes only PSMA-RADS 4 and 5.
@@ -67,7 +78,7 @@ def _analyse_metric(lesions: Sequence[Row], metric: str, error: str) -> MetricAn
     if len(in_suv := [row for row in lesions if row[metric] is not None]) >= LEAST_LESIONS:
         truth = np.array([row[metric] for row in in_suv])
         ours = truth * [1 + row[error] / 100 for row in in_suv]
-        icc = mixed_model.intraclass_correlation(truth, ours, _patients(in_suv))
+        icc = intraclass_correlation(truth, ours, _patients(in_suv))
         p = clustered_signed_rank_p(truth - ours, _patients(in_suv))
     features = {metric: f"Original {METRICS[metric]}"} | FEATURES
     effects = [effect for column, name in features.items() for effect in _effects(lesions, error, column, name)]
@@ -86,8 +97,8 @@ def _effects(lesions: Sequence[Row], error: str, column: str, name: str) -> list
         levels, design = [""], np.array(values)[:, None]
     if len(rows) < LEAST_LESIONS_PER_COEFFICIENT * (len(levels) + 1):
         return []
-    fit = mixed_model.fit(differences, _patients(rows), design)
-    p = mixed_model.anova_p(differences, _patients(rows), design)
+    fit = fit_mixed_model(differences, _patients(rows), design)
+    p = anova_p(differences, _patients(rows), design)
     estimates = zip(levels, fit.coefficients[1:].tolist(), fit.errors[1:].tolist(), strict=True)
     return [Effect(name, level, beta, spread, beta / spread, p) for level, beta, spread in estimates]
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from petac_validation.report.lesions import METRICS
 from petac_validation.report.rows import Row
 from petac_validation.report.summary import Report
-from petac_validation.statistics.agreement import limits_of_agreement, trend
+from petac_validation.statistics import limits_of_agreement, trend
 
 BLUE, RED, GREY = "#1f5fa8", "#b3372f", "#777777"
 AGAINST_SIZE = {
@@ -25,11 +25,14 @@ AGAINST_SIZE = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A picture as a data URL, with its caption."""
+
     caption: str
     url: str
 
 
 def size_plots(report: Report) -> list[Plot]:
+    """Plot the scans' errors against the diameter of the body."""
     plots = []
     for column, title in AGAINST_SIZE.items():
         scans = [scan for scan in report.scans if scan.get(column) is not None]
@@ -50,6 +53,7 @@ def size_plots(report: Report) -> list[Plot]:
 
 
 def lesion_plots(report: Report) -> list[Plot]:
+    """Plot our SUVmax and SUVmean against the reference's, as scatter and Bland-Altman plots."""
     plots = []
     for metric, name in METRICS.items():
         error = f"{report.basis}{metric}_percent"

@@ -14,7 +14,7 @@ from scipy.interpolate import PchipInterpolator
 from petac_imaging.volume import Triple
 from petac_validation.records import WHOLE_BODY, Lesion, PetFigures, ScanRecord
 from petac_validation.scale import SiteExam, fitted_scale
-from petac_validation.statistics.agreement import summarise
+from petac_validation.statistics import summarise
 
 Row = dict[str, Any]
 SHAPE_ONLY = "shape_only_"
@@ -31,7 +31,7 @@ class HotSpotErrors:
 
 
 def absolute_gain(record: ScanRecord, records: Sequence[ScanRecord]) -> float | None:
-    """Our mean uptake over the reference's, at the known scale or at one fitted on the scanner's other patients."""
+    """Return our mean uptake over the reference's, at the known scale or at that of the scanner's other patients."""
     if record.pet is None:
         return None
     level = record.pet.level
@@ -47,6 +47,7 @@ def absolute_gain(record: ScanRecord, records: Sequence[ScanRecord]) -> float | 
 
 
 def scan_row(record: ScanRecord, gain: float | None) -> Row:
+    """Return the figures of one scan. `gain` is its `absolute_gain`."""
     row: Row = {f"group_{name}": value for name, value in record.label.groups.items()}
     row |= {"simulated": record.simulated, "body_diameter_mm": record.body_diameter_mm, "refused": record.refused}
     row["failed_checks"] = ", ".join(check.name for check in record.checks if not check.passed)
@@ -72,6 +73,7 @@ def scan_row(record: ScanRecord, gain: float | None) -> Row:
 
 
 def region_rows(record: ScanRecord, gain: float | None) -> list[Row]:
+    """Return a row for each region, with the error of its mean uptake and Dong's figures."""
     ratios = record.pet.region_ratios if record.pet else {}
     return [
         {"region": name, "uptake_percent": _percent(ratios.get(name), gain)}
@@ -82,6 +84,7 @@ def region_rows(record: ScanRecord, gain: float | None) -> list[Row]:
 
 
 def lesion_rows(record: ScanRecord, gain: float | None) -> list[Row]:
+    """Return a row for each lesion, with its features and the errors of its SUVmax and SUVmean."""
     return [_lesion_row(lesion, gain) for lesion in (record.pet.lesions if record.pet else ())]
 
 

@@ -1,4 +1,4 @@
-"""From the records of a batch to the figures of its report."""
+"""Summarising the records of some scans as the figures of a report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from petac_validation.report import lesions as lesion_statistics
 from petac_validation.report import rows
 from petac_validation.report.lesions import MetricAnalysis, Repeatability
 from petac_validation.report.rows import SHAPE_ONLY, HotSpotErrors, Row
-from petac_validation.statistics.agreement import Summary, summarise
+from petac_validation.statistics import Summary, summarise
 
 SIZED_LESION_MM = (10.0, 40.0)
 WORST_CASES = 3
@@ -17,7 +17,7 @@ WORST_CASES = 3
 
 @dataclass(frozen=True)
 class Overview:
-    """Of all scans, or of one group."""
+    """The summary of all scans, or of one group of them."""
 
     scans: int
     patients: int
@@ -35,6 +35,8 @@ class Overview:
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that the page and the files of a report show."""
+
     model: str
     model_sha256: str
     shape_only: bool  # true where no scan has a scale: the region, lesion and Ma figures are then shape only
@@ -60,7 +62,7 @@ class Report:
 def build_report(
     records: Sequence[ScanRecord], model: str, model_sha256: str, left_out: Mapping[str, str] | None = None
 ) -> Report:
-    """The records are of one model, and their names differ."""
+    """Build the report of some records. They must be of one model, and their names must differ."""
     scans: list[Row] = []
     regions: list[Row] = []
     lesions: list[Row] = []

@@ -1,20 +1,75 @@
-"""The voxel figures of Ma et al. 2024, over the whole image, and the values of each lesion."""
+"""The figures of Dong et al. 2019 (equations 8 to 13) and of Ma et al. 2024.
 
-from collections.abc import Sequence
+docs/evaluation.md says where the papers left us to choose.
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
 
 from petac_imaging.cores import CORES, in_order
-from petac_imaging.volume import Array, Volume
-from petac_validation.records import Lesion, Moments, Origin
+from petac_imaging.physics.reprojection import reconstruct_with
+from petac_imaging.volume import Array, Mask, Volume
+from petac_validation.records import Lesion, Moments, Origin, ReprojectedFigures
 from petac_validation.reference import Reference
+from petac_validation.scores import completed, nmse_percent
 
+NOISE_PERCENT = (5, 10, 20, 30)
+EMPTY_BELOW_MEDIAN = 0.01
 SSIM_WINDOW = 7
 SSIM_SLICES = 24  # at a time, which stay in the processor's cache
 
 
+def ncc(ours: Array, truth: Array) -> float | None:
+    """Return the normalised cross-correlation, or None if either image is flat."""
+    a, b = ours - ours.mean(dtype=np.float64), truth - truth.mean(dtype=np.float64)
+    spread = a.std() * b.std()
+    return float((a * b).mean() / spread) if spread > 0 else None
+
+
+def psnr_db(ours: Array, truth: Array) -> float | None:
+    """Return the peak signal-to-noise ratio. The peak is our image's, as in Dong's equation 12."""
+    squared_error = np.square(ours - truth, dtype=np.float64).mean()
+    peak = float(ours.max())
+    return float(10 * np.log10(peak**2 / squared_error)) if squared_error > 0 and peak > 0 else None
+
+
+def reprojected_figures(ours: Array, truth: Array) -> ReprojectedFigures:
+    """Return Dong's four figures for the voxels of one region."""
+    # Dong's equation 10 divides by each voxel, so one that is empty would decide the mean.
+    active = truth > max(EMPTY_BELOW_MEDIAN * float(np.median(truth)), 0)
+    return ReprojectedFigures(
+        me_percent=100 * float((1 - ours[active] / truth[active]).mean(dtype=np.float64)),
+        nmse_percent=nmse_percent(ours, truth),
+        ncc=ncc(ours, truth),
+        psnr_db=psnr_db(ours, truth),
+    )
+
+
+def with_noise(nac: Volume, percent: float) -> Volume:
+    """Add seeded Gaussian noise whose standard deviation is `percent` of each voxel's value."""
+    noise = np.random.default_rng(0).standard_normal(nac.grid.shape, dtype=np.float32)
+    return nac.with_array(nac.array * np.maximum(1 + noise * (percent / 100), 0))
+
+
+class Reprojection:
+    """The reference PET, projected through the true CT and reconstructed with one CT or another."""
+
+    def __init__(self, ac: Volume, ct: Volume, ct_seen: Mask | None, sct: Volume) -> None:
+        self._ac, self._ct = ac, completed(ct, sct, ct_seen)
+        self._truth = reconstruct_with(ac, self._ct, self._ct).array
+
+    def figures(self, sct: Volume, regions: Mapping[str, Mask]) -> dict[str, ReprojectedFigures]:
+        """Compare the reconstruction through `sct` with that through the true CT, in each region with activity."""
+        ours = reconstruct_with(self._ac, self._ct, sct).array
+        active = {name: mask for name, mask in regions.items() if self._truth[mask].sum() > 0}
+        return {name: reprojected_figures(ours[mask], self._truth[mask]) for name, mask in active.items()}
+
+
 def moments(ours: Array, truth: Array) -> Moments:
+    """Return the mean products of the two images."""
+
     def mean_product(a: Array, b: Array) -> float:
         return float(np.multiply(a, b, dtype=np.float64).mean())
 
@@ -22,12 +77,12 @@ def moments(ours: Array, truth: Array) -> Moments:
 
 
 def mae_percent(ours: Array, truth: Array, gains: Sequence[float]) -> list[float]:
-    """Of the reference's highest value."""
+    """Return Ma's mean absolute error at each gain, in percent of the reference's highest value."""
     return [float(100 * np.abs(gain * ours - truth).mean(dtype=np.float64) / truth.max()) for gain in gains]
 
 
 def ssim(ours: Array, truth: Array, gains: Sequence[float]) -> list[float | None]:
-    """scikit-image's default SSIM in 3D, at each gain. It is written out so that the five filters run only once."""
+    """Return scikit-image's default SSIM in 3D at each gain. It is written out so that its filters run only once."""
     if min(truth.shape) < SSIM_WINDOW:
         return [None] * len(gains)
     peak, margin = truth.max(), SSIM_WINDOW - 1
@@ -53,6 +108,7 @@ def _ssim_sums(x: Array, y: Array, gains: Sequence[float]) -> list[float]:
 
 
 def lesion_values(ours: Array, truth: Volume, reference: Reference, labels: np.ndarray, origin: Origin) -> list[Lesion]:
+    """Measure each labelled lesion in our PET, the reference PET and the CT."""
     suv_factor = reference.suv_per(truth.unit)
     lesions = []
     for label, box in enumerate(ndimage.find_objects(labels), start=1):

@@ -1,1 +1,0 @@
-"""Statistics for repeated measures. The tests hold each against R or a published example."""
