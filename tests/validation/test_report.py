@@ -114,6 +114,7 @@ def test_all_hot_spots_and_inserted_lesions_stand_in_every_form_of_the_report(tm
     report = build_report(records, "m", "0")
     page = re.sub(r"(<[^>]*>|\s)+", " ", write_report(report, tmp_path).read_text())
     assert "All hot spots 4 +0.0 40.0 -60.0" in page.replace("-0.0", "+0.0")
+    assert "b 2 -20.0 56.6 -60.0 1 0.60 0.60" in page
     assert "Lung 2 0.20 0.60 0.40 0.28" in page
     assert "0.0, SD 40.0, worst -60.0" in render_text(report)
     assert "3: 0.20 to 1.30, mean 0.70, SD 0.56" in render_text(report)

@@ -67,7 +67,9 @@ def _merit(nac: Series, other: Series) -> tuple[float, ...]:
     transverse = abs(other.grid.axes[0][2]) > 0.9  # rather than a coronal or sagittal reformat
     # The widest CT cuts off the least of the patient.
     alike = theirs.extent_mm[2] if other.kind is Kind.CT else -abs(theirs.spacing_mm[2] - ours.spacing_mm[2])
-    return round(_coverage(ours, theirs), 1), transverse, round(alike, 1), -(other.number or 0)
+    # A study may also hold a PET that other software made, which is not this acquisition's reconstruction.
+    same_maker = other.kind is Kind.CT or other.header.text("Manufacturer") == nac.header.text("Manufacturer")
+    return same_maker, round(_coverage(ours, theirs), 1), transverse, round(alike, 1), -(other.number or 0)
 
 
 def _coverage(grid: Grid, other: Grid) -> float:

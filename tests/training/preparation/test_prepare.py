@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from petac_imaging.dicom import find_series
+from petac_imaging.dicom import Kind, find_series
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.resample import resample
 from petac_imaging.volume import Unit
@@ -74,6 +74,15 @@ def test_of_several_cts_the_longest_and_widest_is_taken(tmp_path):
         ct = resample(TOY.ct, GRID.centred(shape, GRID.spacing_mm))
         write_phantom_series(ct, tmp_path / name, "ct", exam="e", attributes={"SeriesDescription": name})
     assert references_for(read_one(tmp_path / "nac"), find_series([tmp_path]).series)[1].description == "wanted"
+
+
+def test_of_two_corrected_pets_the_one_by_the_nacs_maker_is_taken(tmp_path):
+    write_exam_files(TOY, tmp_path / "scanner", "e", ("nac", "ac"))
+    other = replace(TOY, ac=TOY.ac.with_array(2 * TOY.ac.array))
+    write_exam_files(other, tmp_path / "other", "e", ("ac",), Manufacturer="Other", SeriesNumber=1)
+    series = find_series([tmp_path]).series
+    ac, _ = references_for(next(one for one in series if one.kind is Kind.NAC), series)
+    assert ac.header.text("Manufacturer") == "Simulated"
 
 
 def test_contours_become_lesions_and_organs_with_the_tables_features(tmp_path):

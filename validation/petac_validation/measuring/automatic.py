@@ -11,10 +11,11 @@ from petac_validation.scores import SOFT_TISSUE_ABOVE_HU, lung_mask
 PEAK_OVER_BODY_MEDIAN = 4.0  # about SUV 2.5 to 3 for FDG, and it needs no SUV
 PEAK_OVER_SURROUNDINGS = 5.0  # so that the 40 % outline lies at twice the background, clear of its noise
 OUTLINE_SHARE_OF_PEAK = 0.4
+NEAR_MM = 20.0
 REACH_MM = 70.0
 HOT_SPOT_ML = (0.5, 300.0)
 MOST_HOT_SPOTS = 255  # as many as a volume of labels holds
-MOST_PEAKS = 2000
+MOST_PEAKS = 10_000
 TISSUE_HU = {
     "fat": (-150, SOFT_TISSUE_ABOVE_HU),
     "soft tissue": (SOFT_TISSUE_ABOVE_HU, BONE_ABOVE_HU),
@@ -33,14 +34,15 @@ def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
     high = body & (blurred > PEAK_OVER_BODY_MEDIAN * np.median(array[body]))
     peaks = np.argwhere(high & (blurred == ndimage.maximum_filter(blurred, 3)))
     peaks = peaks[np.argsort(-blurred[tuple(peaks.T)], kind="stable")][:MOST_PEAKS]
-    reach = np.ceil(REACH_MM / np.asarray(ac.grid.spacing_mm)).astype(int)
+    near, far = (np.ceil(mm / np.asarray(ac.grid.spacing_mm)).astype(int) for mm in (NEAR_MM, REACH_MM))
     labels = np.zeros(array.shape, np.uint8)
     found = 0
     for peak in peaks:
-        start = np.maximum(peak - reach, 0)
-        box = tuple(slice(low, high) for low, high in zip(start, peak + reach + 1, strict=True))
-        spot = _closed_spot(array[box], peak - start, labels[box] > 0)
-        if spot is not None and HOT_SPOT_ML[0] <= spot.sum() * ac.grid.voxel_ml <= HOT_SPOT_ML[1]:
+        # Most peaks are noise in an organ, which a small box shows at a fraction of the cost.
+        if _outline(array, labels, peak, near) is None or (outline := _outline(array, labels, peak, far)) is None:
+            continue
+        box, spot = outline
+        if HOT_SPOT_ML[0] <= spot.sum() * ac.grid.voxel_ml <= HOT_SPOT_ML[1] and _stands_clear(array[box], spot):
             found += 1
             labels[box][spot] = found
         if found == MOST_HOT_SPOTS:
@@ -48,17 +50,28 @@ def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
     return labels
 
 
-def _closed_spot(array: np.ndarray, peak: np.ndarray, taken: Mask) -> Mask | None:
-    """Return the outline of a peak, or None if it does not close, is faint, or is the flank of a hotter peak."""
-    highest = array[tuple(slice(max(index - 1, 0), index + 2) for index in peak)].max()
-    parts, _ = ndimage.label((array > OUTLINE_SHARE_OF_PEAK * highest) & ~ndimage.binary_dilation(taken))
-    spot = (parts == parts[tuple(peak)]) & (parts > 0)
-    reaches_edge = spot.sum() > spot[1:-1, 1:-1, 1:-1].sum()
-    if not spot.any() or reaches_edge or array[spot].max() != highest:
-        return None
+def _outline(
+    array: np.ndarray, labels: np.ndarray, peak: np.ndarray, reach: np.ndarray
+) -> tuple[tuple[slice, ...], Mask] | None:
+    """Return a box around a peak and the peak's outline in it, or None if the peak is the flank of a hotter one.
+
+    The outline keeps clear of the hot spots in `labels`, so a peak may touch one of those.
+    """
+    start = np.maximum(peak - reach, 0)
+    box = tuple(map(slice, start, peak + reach + 1))
+    highest = array[tuple(map(slice, np.maximum(peak - 1, 0), peak + 2))].max()
+    parts, _ = ndimage.label((array[box] > OUTLINE_SHARE_OF_PEAK * highest) & ~ndimage.binary_dilation(labels[box]))
+    spot = (parts == parts[tuple(peak - start)]) & (parts > 0)
+    return (box, spot) if spot.any() and array[box][spot].max() == highest else None
+
+
+def _stands_clear(array: np.ndarray, spot: Mask) -> bool:
+    """Return whether an outline closes within its box, and its peak is far above what surrounds it."""
+    if spot.sum() > spot[1:-1, 1:-1, 1:-1].sum():
+        return False
     near = ndimage.binary_dilation(spot, iterations=2)
     surroundings = array[ndimage.binary_dilation(near) & ~near]
-    return spot if surroundings.size and highest > PEAK_OVER_SURROUNDINGS * np.median(surroundings) else None
+    return bool(surroundings.size and array[spot].max() > PEAK_OVER_SURROUNDINGS * np.median(surroundings))
 
 
 def find_regions(ac: Volume, ct: Volume, body: Mask) -> dict[str, Mask]:

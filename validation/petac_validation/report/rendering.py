@@ -68,7 +68,7 @@ def write_report(report: Report, folder: Path) -> Path:
     del content["pictures"]
     (folder / "report.json").write_text(json.dumps(content, indent=1, allow_nan=False), encoding="utf-8")
     for name in ("scans", "regions", "lesions", "hot_spots", "insertions"):
-        _write_rows(content[name], folder / f"{name}.csv")
+        _write_rows(getattr(report, name), folder / f"{name}.csv")
     page = folder / "report.html"
     page.write_text(render_html(report), encoding="utf-8")
     return page

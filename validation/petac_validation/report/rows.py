@@ -105,8 +105,9 @@ def insertion_rows(record: ScanRecord) -> list[Row]:
 
 def hot_spot_errors(errors_percent: Iterable[float | None]) -> HotSpotErrors | None:
     """Summarise the errors that are not None."""
-    found = summarise(errors_percent)
-    return found and HotSpotErrors(found.n, found.mean, found.sd, max(found.lowest, found.highest, key=abs))
+    if (found := summarise(errors_percent)) is None:
+        return None
+    return HotSpotErrors(found.n, found.mean, found.sd, max(found.lowest, found.highest, key=abs))
 
 
 def _place(position_mm: Triple) -> Row:
