@@ -1,7 +1,10 @@
 """NIfTI in and out."""
 
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from gzip import GzipFile
+from io import IOBase
 from pathlib import Path
 from typing import cast
 
@@ -33,16 +36,19 @@ class NiftiScan:
     label: str = _LABEL
 
     def volume(self, progress: Progress = no_progress) -> Volume:
+        """Read the file."""
         volume = read_nifti(self.path, self.unit)
         progress("reading", 1, 1)
         return volume
 
 
 def is_nifti(path: Path) -> bool:
+    """Tell by its name whether a file is NIfTI."""
     return path.name.lower().endswith(SUFFIXES)
 
 
 def read_nifti(path: Path, unit: Unit) -> Volume:
+    """Read a 3D volume, whose values are taken to be in `unit`."""
     if not path.is_file():
         raise Refusal("no_input", f"{path} does not exist. Give a NIfTI file.")
     try:
@@ -57,7 +63,8 @@ def read_nifti(path: Path, unit: Unit) -> Volume:
     return Volume(array, grid, unit)
 
 
-def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
+def write_nifti(volume: Volume, path: Path, description: str = "", name: str | None = None) -> None:
+    """Write a volume, compressed if the file's name ends in .gz. For a draft, `name` is the name that it will get."""
     grid = volume.grid
     affine = np.eye(4)
     affine[:3, :3] = (np.asarray(grid.axes) * np.asarray(grid.spacing_mm)[:, None])[::-1].T
@@ -71,7 +78,9 @@ def write_nifti(volume: Volume, path: Path, description: str = "") -> None:
     image.header["descrip"] = description.encode("ascii", "replace")[:79]
     if len(description) > 79:
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", description.encode()))
-    image.to_filename(path)
+    compressed = (name or path.name).lower().endswith(".gz")
+    with path.open("wb") as file, GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
+        image.to_stream(cast(IOBase, stream))
 
 
 def _grid(image: nibabel.Nifti1Image) -> Grid:

@@ -6,7 +6,7 @@ from petac_imaging.dicom.files.part10 import TRANSFER_SYNTAXES
 from petac_imaging.dicom.files.walk import File, Skipped, walk
 from petac_imaging.dicom.kind import PET_SOP_CLASSES, Kind
 from petac_imaging.dicom.series import Series
-from petac_imaging.dicom.suv.supplied import Supplied
+from petac_imaging.dicom.suv.evidence import Supplied
 
 __all__ = [
     "PET_SOP_CLASSES",

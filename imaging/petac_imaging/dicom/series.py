@@ -1,22 +1,23 @@
 """One series: what it is, whether it is whole, and its values as a volume."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from petac_imaging.dicom.consistency import bad_element
 from petac_imaging.dicom.files.frames import Frame, frame_headers
 from petac_imaging.dicom.files.header import Header, named
 from petac_imaging.dicom.files.instance import Instance
 from petac_imaging.dicom.files.part10 import parse
 from petac_imaging.dicom.kind import Kind
 from petac_imaging.dicom.scan_facts import read_facts
-from petac_imaging.dicom.slices import read_values
+from petac_imaging.dicom.slices import bad_element, read_values
 from petac_imaging.dicom.stack import Stack, build_stack, where
+from petac_imaging.dicom.suv.evidence import NOTHING_SUPPLIED, Supplied
 from petac_imaging.dicom.suv.quantity import Quantity, read_quantity
-from petac_imaging.dicom.suv.supplied import NOTHING_SUPPLIED, Supplied
 from petac_imaging.facts import ScanFacts
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
@@ -24,10 +25,10 @@ from petac_imaging.volume import Grid, Unit, Volume
 
 
 class Series:
-    """Holds headers only. Whatever needs the series to be whole raises the Refusal that `problem` returns."""
+    """One series, of which only headers are held. Whatever needs it whole raises the Refusal that `problem` returns."""
 
     def __init__(self, instances: Iterable[Instance], supplied: Supplied = NOTHING_SUPPLIED, strays: int = 0):
-        """`strays` counts the files beside these that are too damaged to say which series they are of."""
+        """`strays` counts the files beside these that are too damaged to say which series they belong to."""
         self.instances = tuple(instances)
         self.supplied = supplied
         self._strays = strays
@@ -36,7 +37,9 @@ class Series:
         self._first = first
         self.uid = first.series_uid
         self.study_uid = first.study_uid
-        self.frame_of_reference_uid = first.frame_of_reference_uid
+        references = {one.frame_of_reference_uid for one in self.instances if one.frames} - {""}
+        # Slices that differ in it have none in common, and a result then gets a frame of reference of its own.
+        self.frame_of_reference_uid = "" if len(references) > 1 else next(iter(references), "")
         self.number = first.series_number
         self.description = first.description
         self.label = first.series_label
@@ -49,9 +52,11 @@ class Series:
         return f"<{self.label}: {self.kind}, {len(self.instances)} files>"
 
     def supplied_with(self, supplied: Supplied) -> "Series":
+        """Return this series with a user's values in place of the header's."""
         return self if supplied == self.supplied else Series(self.instances, supplied, self._strays)
 
     def problem(self) -> Refusal | None:
+        """Return the reason why the series is no whole volume, or None if it is one."""
         try:
             self.stack  # noqa: B018
         except Refusal as refusal:
@@ -60,6 +65,7 @@ class Series:
 
     @cached_property
     def stack(self) -> Stack:
+        """The slices in order, with their grid."""
         if self.kind is Kind.OTHER:
             raise Refusal(
                 "not_a_volume", f"{self.label} is no PET or CT volume ({self.reason}). Choose another series."
@@ -71,13 +77,13 @@ class Series:
             if instance.problem and instance.sop_instance_uid not in mended:
                 raise instance.problem
         count = sum(len(instance.frames) for instance in sound)
-        if self._strays and count < (self._first.expected_slices or np.inf):
+        if self._strays and count < (self.supplied.slices or self._first.expected_slices or np.inf):
             raise Refusal(
                 "truncated_file",
                 f"{self.label} may lack slices: a DICOM file beside it is truncated or damaged before its "
                 f"{named('SeriesInstanceUID')}. Send the series again, or remove that file.",
             )
-        return build_stack(sound, self.label)
+        return build_stack(sound, self.label, self.supplied.slices)
 
     @property
     def grid(self) -> Grid:
@@ -101,11 +107,34 @@ class Series:
 
     @cached_property
     def facts(self) -> ScanFacts:
+        """What a model's card, the checks and a calibration need to know of the scan."""
         return read_facts(self.header, self.frames, self.grid, self.quantity if self.modality == "PT" else None)
 
+    def held_against(self, image: Volume) -> "Series":
+        """Return this PET series, but without an SUV if `image` holds more activity than its header says was injected.
+
+        `quantity` and `facts` rest on headers alone. Whoever applies their SUV factor to an image, be it this series'
+        own or one computed from it, takes them from the series that this returns.
+        """
+        if (quantity := self.quantity.held_against(image)) is self.quantity:
+            return self
+        doubted = copy(self)
+        doubted.quantity, doubted.facts = quantity, replace(self.facts, suv_factor=None)
+        return doubted
+
     def volume(self, progress: Progress = no_progress) -> Volume:
-        """On the series' own grid: CT in HU; PET in Bq/mL, SUVbw or proportional units, decay-corrected to one time."""
+        """Read the values on the series' own grid.
+
+        A CT is in HU. A PET is in Bq/mL, SUVbw or proportional units, and decay-corrected to one time.
+        """
         frames = self.frames
+        if self.modality == "CT" and not frames[0].in_hu:
+            kind = "".join(filter(str.isprintable, self.header.text("RescaleType")[:16]))
+            raise Refusal(
+                "no_hu",
+                f'{self.label} is not in HU: its {named("RescaleType")} is "{kind}". Choose a conventional CT series, '
+                "or correct that element if the values are HU.",
+            )
         unit, gains = (
             (self.quantity.unit, self.quantity.gains) if self.modality == "PT" else (Unit.HU, [1] * len(frames))
         )
@@ -130,10 +159,11 @@ class Series:
         return Volume(array, self.grid, unit)
 
     def suv(self, progress: Progress = no_progress) -> Volume:
-        """In SUVbw, or a Refusal that names what is missing."""
+        """Read a PET in SUVbw, or raise a Refusal that names what is missing or not believed."""
         if self.modality != "PT":
             raise Refusal("no_suv", f"{self.label} is no PET, so it has no SUV. Choose another series.")
-        factor = self.quantity.true_suv_factor(self.label)
-        array = self.volume(progress).array
-        array *= np.float32(factor)
+        self.quantity.true_suv_factor(self.label)  # what the headers lack is refused before the pixels are read
+        volume = self.volume(progress)
+        array = volume.array
+        array *= np.float32(self.quantity.held_against(volume).true_suv_factor(self.label))
         return Volume(array, self.grid, Unit.SUV_BW)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from petac_imaging.dicom.consistency import check_alike
 from petac_imaging.dicom.files.header import named
 from petac_imaging.dicom.files.instance import Instance
-from petac_imaging.dicom.slices import Slice, read_values
+from petac_imaging.dicom.slices import Slice, check_alike, mixed_series, read_values
 from petac_imaging.limits import check_extent, check_shape
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, triple
@@ -23,12 +22,19 @@ _POSITION = named("ImagePositionPatient")
 
 @dataclass(frozen=True)
 class Stack:
+    """The slices of a whole series in order, their grid, and the number of exact copies that were dropped."""
+
     slices: tuple[Slice, ...]  # along the normal of the image plane
     grid: Grid
     duplicates: int
 
 
-def build_stack(instances: Sequence[Instance], label: str) -> Stack:
+def build_stack(instances: Sequence[Instance], label: str, stated_slices: int | None = None) -> Stack:
+    """Sort the slices into a volume, or raise the Refusal that says why they form none.
+
+    `stated_slices` is a user's word that this many slices are the whole of one scan. It counts in place of
+    NumberOfSlices and FrameOfReferenceUID, but excuses no gap.
+    """
     slices = [Slice(instance, index) for instance in instances for index in range(len(instance.frames))]
     check_alike(slices, label)
     axes = _axes(slices[0].frame.orientation, label)
@@ -42,7 +48,9 @@ def build_stack(instances: Sequence[Instance], label: str) -> Stack:
     check_shape(shape, label)
     _check_duplicates([place for place in places if len(place) > 1], label)
     positions_mm = np.array([one.frame.position_mm for one in kept])
-    _check_whole(kept, positions_mm, axes[0], label)
+    _check_whole(kept, positions_mm, axes[0], label, stated_slices)
+    if not stated_slices:
+        _check_frame_of_reference(kept, label)
     step_mm = (positions_mm[-1] - positions_mm[0]) @ axes[0] / (len(kept) - 1)
     normal, down, across = map(triple, axes + 0.0)
     grid = Grid(shape, triple((step_mm, *kept[0].frame.spacing_mm)), triple(positions_mm[0]), (normal, down, across))
@@ -52,6 +60,7 @@ def build_stack(instances: Sequence[Instance], label: str) -> Stack:
 
 
 def where(position_mm: Sequence[float] | np.ndarray, normal: Sequence[float] | np.ndarray) -> str:
+    """Return a slice's place as messages give it, such as "z = -94.0 mm"."""
     axis = int(np.abs(normal).argmax())
     return f"{'xyz'[axis]} = {position_mm[axis]:.1f} mm"
 
@@ -77,7 +86,7 @@ def _by_place(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
 
 
 def _check_static(places: Sequence[Sequence[Slice]], label: str) -> None:
-    """Before duplicates are dropped: time points and gates repeat positions too, whatever SeriesType says."""
+    """Refuse time points and gates, whatever SeriesType says. They repeat positions, so would pass for duplicates."""
     times = [len({(s.frame.acquired, s.frame.reference_offset_s, s.frame.phase) for s in place}) for place in places]
     if sum(count > 1 for count in times) > len(places) / 2:
         raise Refusal(
@@ -109,26 +118,42 @@ def _check_duplicates(places: Sequence[Sequence[Slice]], label: str) -> None:
                 )
 
 
-def _check_whole(slices: Sequence[Slice], positions_mm: np.ndarray, normal: np.ndarray, label: str) -> None:
-    count = len(slices)
-    expected = max(one.instance.expected_slices or 0 for one in slices)
+def _check_frame_of_reference(slices: Sequence[Slice], label: str) -> None:
+    """Refuse groups of slices in different frames of reference. Some anonymisers give each slice a UID of its own."""
+    uids = [one.instance.frame_of_reference_uid for one in slices if one.instance.frame_of_reference_uid]
+    if 1 < len(set(uids)) < len(uids):
+        raise mixed_series(label, "FrameOfReferenceUID", _vouch(len(slices)))
+
+
+def _vouch(count: int) -> str:
+    return f"If these {count} slices are the whole of one scan, give `petac run` or `petac convert` --slices {count}."
+
+
+def _check_whole(
+    slices: Sequence[Slice], positions_mm: np.ndarray, normal: np.ndarray, label: str, stated: int | None
+) -> None:
+    count, remedy = len(slices), "Send the whole series again."
+    expected = stated or max(one.instance.expected_slices or 0 for one in slices)
     steps_mm = np.diff(positions_mm @ normal)
     usual_mm = _usual_step_mm(slices, steps_mm) if count > 1 else 1.0
     gaps = np.flatnonzero(steps_mm > _GAP_STEPS * usual_mm)
-    if gaps.size and count != expected:
+    if gaps.size and (stated or count != expected):
         missing = np.rint(steps_mm[gaps] / usual_mm).astype(int) - 1
         first, last = (where(positions_mm[gaps[0]] + n * usual_mm * normal, normal) for n in (1, missing[0]))
         fault = f"has {count} of {max(expected, count + missing.sum())} slices: none "
         fault += f"at {first}" if missing[0] == 1 else f"from {first} to {last}"
         fault += f", the first of {gaps.size} gaps in {_POSITION}" if gaps.size > 1 else f" in {_POSITION}"
+    elif stated and count != stated:
+        fault = f"has {count} slices, and not the {stated} that were stated"
     elif count < expected:
         fault = f"has {count} of the {expected} slices that {named('NumberOfSlices')} gives: the rest lie beyond "
         fault += f"{where(positions_mm[0], normal)} or {where(positions_mm[-1], normal)}"
+        remedy += f" {_vouch(count)}" if count > 1 else ""
     elif count == 1:
         fault = "has a single slice, which is no volume"
     else:
         return
-    raise Refusal("incomplete_series", f"{label} {fault}. Send the whole series again.")
+    raise Refusal("incomplete_series", f"{label} {fault}. {remedy}")
 
 
 def _usual_step_mm(slices: Sequence[Slice], steps_mm: np.ndarray) -> float:

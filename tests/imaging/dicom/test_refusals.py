@@ -14,9 +14,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from petac_imaging import limits
-from petac_imaging.dicom import choose_nac, find_series
+from petac_imaging.dicom import Supplied, choose_nac, find_series
+from petac_imaging.dicom.conversion import convert
 from petac_imaging.dicom.files import zips
+from petac_imaging.dicom.writing.derived import Derivation, write_corrected_pet
+from petac_imaging.nifti import read_nifti
 from petac_imaging.refusal import Refusal
+from petac_imaging.volume import Unit
 from tests.support.repackaging import as_enhanced, transcode, zipped
 from tests.support.scans import edit_series, read_one, set_attributes, small_series
 
@@ -60,6 +64,53 @@ def test_missing_slices(nac, lost, counted, words):
     for number in lost:
         (nac / f"{number:04}.dcm").unlink()
     assert_refused(nac, "incomplete_series", words)
+
+
+def test_a_user_can_vouch_for_fewer_slices_but_for_no_gap_or_other_count(nac):
+    whole = read_one(nac).volume().array
+    (nac / "0006.dcm").unlink()
+    assert_refused(nac, "incomplete_series", "--slices 5")
+    assert np.array_equal(read_one(nac).supplied_with(Supplied(slices=5)).volume().array, whole[:5])
+    for other in (4, 6):
+        assert f"5 slices, and not the {other}" in str(read_one(nac).supplied_with(Supplied(slices=other)).problem())
+    (nac / "0003.dcm").unlink()
+    assert read_one(nac).supplied_with(Supplied(slices=4)).problem().code == "incomplete_series"
+
+
+@pytest.mark.parametrize(
+    ("uids", "stated", "kept"), [("123456", None, False), ("111222", 6, False), (["", *"11111"], None, True)]
+)
+def test_frames_of_reference_that_differ_by_slice(nac, tmp_path, uids, stated, kept):
+    whole = read_one(nac).volume()
+    edit_series(nac, lambda dataset, index: setattr(dataset, "FrameOfReferenceUID", uids[index]))
+    series = read_one(nac).supplied_with(Supplied(slices=stated))
+    assert np.array_equal(series.volume().array, whole.array)
+    paths = write_corrected_pet(whole, series, Derivation("key", "tiny", "1", "a"), tmp_path / "ac").paths
+    [written] = {pydicom.dcmread(path).FrameOfReferenceUID for path in paths}
+    assert written and (written in list(uids)) == kept
+
+
+@pytest.mark.parametrize("rescale_type", [None, "HU", "Hounsfield Unit", "US", "MGML", "Z_EFF", "HU_MOD"])
+def test_only_hu_are_converted_as_hu(tmp_path, rescale_type):
+    series = read_one(small_series(tmp_path / "ct", "ct", RescaleType=rescale_type))
+    if rescale_type in (None, "HU", "Hounsfield Unit"):
+        assert convert(series, tmp_path / "ct.nii.gz") == "HU"
+        assert np.array_equal(read_nifti(tmp_path / "ct.nii.gz", Unit.HU).array, series.volume().array)
+    else:
+        with pytest.raises(Refusal, match=f'not in HU.*0028,1054.*"{rescale_type}"'):
+            convert(series, tmp_path / "ct.nii.gz")
+
+
+@pytest.mark.parametrize("spare", [bytes(4), b"\xfe\xff\xdd\xe0" + bytes(4), b"junk" * 9])
+@pytest.mark.parametrize("within", [True, False])
+def test_spare_bytes_after_the_pixels(nac, spare, within):
+    whole = read_one(nac).volume().array
+    if within:
+        edit_series(nac, lambda dataset, _: setattr(dataset, "PixelData", dataset.PixelData + spare))
+    else:
+        for path in nac.iterdir():
+            path.write_bytes(path.read_bytes() + spare)
+    assert np.array_equal(read_one(nac).volume().array, whole)
 
 
 def test_a_duplicate_does_not_make_up_for_a_missing_end(nac):
@@ -116,7 +167,9 @@ def test_faults_of_a_whole_series(nac, attributes, code, words):
     [
         ({"PatientID": "another"}, "mixed_patients", "0010,0020"),
         ({"PatientName": "An^Other"}, "mixed_patients", "0010,0010"),
-        ({"FrameOfReferenceUID": "1.2"}, "mixed_series", "0020,0052"),
+        ({"FrameOfReferenceUID": "1.2"}, "mixed_series", "0020,0052.*--slices 6"),
+        ({"Columns": 11}, "truncated_file", "7FE0,0010"),
+        ({"Rows": 9, "Columns": 11}, "truncated_file", "7FE0,0010"),
         ({"PixelSpacing": [4, 4]}, "mixed_series", "0028,0030"),
         ({"ImageOrientationPatient": [-1, 0, 0, 0, 1, 0]}, "mixed_series", "0020,0037"),
         ({"Units": "PROPCNTS"}, "mixed_series", "0054,1001"),

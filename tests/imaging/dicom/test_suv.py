@@ -14,6 +14,8 @@ HALF_LIFE_S = 6586.2
 SHAPE = (2, 2, 2)
 TIME, DATE_TIME = "RadiopharmaceuticalStartTime", "RadiopharmaceuticalStartDateTime"
 RESAVED = {"SeriesTime": "130000"}
+NO_OFFSET = {"FrameReferenceTime": 0, "DecayFactor": 1}
+SERIES_ALONE = {"SeriesTime": "104500", "DecayFactor": 1}  # in doubt, unless a private time seconds it
 GE, SIEMENS = (0x09, "GEMS_PETD_01", 0x0D, "DT"), (0x71, "SIEMENS MED PT", 0x22, "DT")
 PHILIPS = (0x7053, "Philips PET Private Group")
 
@@ -62,7 +64,13 @@ def assert_factor(series, expected):
         ({DATE_TIME: None, TIME: "2330", "SeriesTime": "0030", "AcquisitionTime": "0030"}, factor()),
         ({DATE_TIME: None, "SeriesDate": None, "AcquisitionDate": None, "StudyDate": None}, factor()),
         ({DATE_TIME: "20241228110000", "RadionuclideHalfLife": 282276} | nuclide("89Zr"), factor(5760, 282276)),
-        ({"SeriesTime": "105000"}, factor(50)),
+        ({"SeriesTime": "105000"}, factor()),
+        ({"SeriesTime": "105000", "FrameReferenceTime": 659_937, "DecayFactor": 1.07192}, factor(50)),
+        (RESAVED | {"FrameReferenceTime": None}, factor()),
+        ({"AcquisitionTime": None}, factor()),
+        ({"SeriesTime": "1000", "FrameReferenceTime": 3_659_937, "DecayFactor": 1.46987}, factor(0)),
+        ({"DecayCorrectionDateTime": "20250101100000"}, factor(0)),
+        ({TIME: "1100", DATE_TIME: None, "StudyTime": "1050", "RadionuclideHalfLife": 75.45} | NO_OFFSET, factor(0)),
         ({"SeriesTime": "093000"}, factor()),
         ({"SeriesDate": "20250102", "SeriesTime": "103000"}, factor()),
         (RESAVED | {"AcquisitionTime": "110500", "FrameReferenceTime": 359_937}, factor()),
@@ -79,7 +87,7 @@ def test_bq_per_ml(tmp_path, attributes, expected):
     [("20250101104500", 45), ("20241209104500.00", 45), ("20250101080000", 60), ("20250101150000", 60), ("", 60)],
 )
 def test_a_vendors_private_time_counts_where_it_makes_sense(tmp_path, element, stated, minutes):
-    series_with(tmp_path, (*element, stated))
+    series_with(tmp_path, (*element, stated), **(SERIES_ALONE if minutes == 45 else {}))
     transcode(tmp_path, "implicit")
     assert_factor(read_one(tmp_path), factor(minutes))
 
@@ -87,7 +95,7 @@ def test_a_vendors_private_time_counts_where_it_makes_sense(tmp_path, element, s
 def test_a_private_element_is_found_by_its_creator(tmp_path):
     another = (0x09, "SOMEONE ELSE", 0x0D, "DT", "20250101101000")
     assert_factor(series_with(tmp_path / "a", another, Manufacturer="GE MEDICAL SYSTEMS"), factor())
-    assert_factor(series_with(tmp_path / "b", another, (*GE, "20250101104500")), factor(45))
+    assert_factor(series_with(tmp_path / "b", another, (*GE, "20250101104500"), **SERIES_ALONE), factor(45))
 
 
 def test_without_decay_correction_each_slice_decays_to_its_own_time_even_past_midnight(tmp_path):
@@ -98,7 +106,7 @@ def test_without_decay_correction_each_slice_decays_to_its_own_time_even_past_mi
 
 
 def test_bed_positions_that_share_one_acquisition_time_are_timed_by_their_reference_times(tmp_path):
-    series_with(tmp_path, DecayCorrection="NONE", ActualFrameDuration=1)
+    series_with(tmp_path, DecayCorrection="NONE", ActualFrameDuration=1, StudyTime="1055")
     edit_series(tmp_path, lambda dataset, index: setattr(dataset, "FrameReferenceTime", [300_000, 0][index]))
     assert_factor(read_one(tmp_path), [factor(65), factor(60)])
 
@@ -149,9 +157,15 @@ def test_philips_counts(tmp_path, suv, activity, expected):
         ({TIME: "120000", DATE_TIME: None}, "0018,1072.*does not fit a scan at 11:00"),
         ({DATE_TIME: None, "RadionuclideHalfLife": 282276} | nuclide("Zr-89"), "0018,1078.*lasts for days"),
         ({"RadiopharmaceuticalInformationSequence": None}, "0018,1074.*0018,1075"),
+        (SERIES_ALONE, "in doubt.*10:45 by SeriesTime.*11:00 by FrameReferenceTime.*--uptake-min"),
+        ({TIME: "10", DATE_TIME: "2025010110"}, "0018,1072"),
+        (
+            {DATE_TIME: "20250101100000", "RadionuclideHalfLife": 282276} | nuclide("Zr-89"),
+            "720 min to 10 days",
+        ),
         ({"DecayCorrection": None}, "0054,1102"),
         ({"DecayCorrection": "NONE", "ActualFrameDuration": None}, "0018,1242"),
-        (RESAVED | {"FrameReferenceTime": None}, "0008,0031"),
+        (RESAVED | {"FrameReferenceTime": None, "DecayFactor": None}, "0008,0031"),
         ({"Units": "PROPCNTS", "DoseCalibrationFactor": 124}, "0054,1001.*PROPCNTS"),
         ({"Units": "CNTS"}, "0054,1001.*CNTS"),
         ({"Units": "GML", "SUVType": "LBM", "PatientSex": ""}, "0010,0040"),
@@ -176,7 +190,16 @@ def test_a_supplied_weight_is_not_silently_ignored(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "given", [{"weight_kg": 70000}, {"dose_mbq": 3e8}, {"weight_kg": np.nan}, {"injection_time": "25:00"}]
+    "given",
+    [
+        {"weight_kg": 70000},
+        {"dose_mbq": 3e8},
+        {"weight_kg": np.nan},
+        {"injection_time": "25:00"},
+        {"uptake_min": -1},
+        {"slices": 1},
+        {"injection_time": "10:00", "uptake_min": 60},
+    ],
 )
 def test_unlikely_supplied_values(given):
     with pytest.raises(Refusal, match="Give it"):

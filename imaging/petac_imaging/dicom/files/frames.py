@@ -1,5 +1,6 @@
 """One slice's place, scale and time, alike for classic images and for the frames of enhanced ones."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -44,6 +45,7 @@ _PHASE_KEYWORDS = (
     "NominalRespiratoryTriggerDelayTime",
 )
 _PHILIPS = (0x7053, "Philips PET Private Group")
+_SAYS_HU = re.compile(r"|HU|Houns?field[ _]?(units?)?", re.I)  # a CT in HU need not say so: PS3.3 C.8.2.1
 _YEAR_MS = 3.2e10
 UNKNOWN_DAY = datetime(1900, 1, 1)
 
@@ -57,12 +59,14 @@ class Frame:
     slope: float | None = None
     intercept: float | None = None
     units: str = ""
+    in_hu: bool = True  # for a CT: spectral scanners also store densities and atomic numbers
     suv_type: str = ""
     philips_suv: float | None = None
     philips_bq_per_ml: float | None = None
     acquired: datetime | None = None
     duration_s: float | None = None
     reference_offset_s: float | None = None  # FrameReferenceTime
+    decay_factor: float | None = None
     phase: tuple[float | None, ...] = ()  # what tells the time points or gates of one position apart
 
 
@@ -85,12 +89,14 @@ def read_frame(header: Header) -> Frame:
         slope=slope,
         intercept=intercept,
         units=units,
+        in_hu=_SAYS_HU.fullmatch(header.text("RescaleType")) is not None,
         suv_type=suv_type,
         philips_suv=header.positive(header.private(*_PHILIPS, 0x00, "PHILIPS")) if counts else None,
         philips_bq_per_ml=header.positive(header.private(*_PHILIPS, 0x09, "PHILIPS")) if counts else None,
         acquired=_acquired(header),
         duration_s=_seconds(header.positive("ActualFrameDuration") or header.positive("FrameAcquisitionDuration")),
         reference_offset_s=_seconds(header.number("FrameReferenceTime")),
+        decay_factor=header.positive("DecayFactor"),
         phase=tuple(map(header.number, _PHASE_KEYWORDS)),
     )
 

@@ -33,7 +33,7 @@ PARSE_ERRORS = (
     NotImplementedError,
 )
 _BINARY = {"US": "H", "SS": "h", "UL": "L", "SL": "l", "FL": "f", "FD": "d"}
-_TIME = re.compile(r"([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?)?")
+_TIME = re.compile(r"([01]\d|2[0-3]):?([0-5]\d)(?::?([0-6]\d(?:\.\d*)?))?")  # an hour alone is too coarse
 _DATE_TIME = re.compile(r"(\d{8})([\d.]+)([+-]\d{4})?")
 
 
@@ -153,7 +153,7 @@ def named(key: Key) -> str:
 
 def time_of_day(text: str) -> timedelta | None:
     match = _TIME.fullmatch(text)
-    return timedelta(hours=int(match[1]), minutes=int(match[2] or 0), seconds=float(match[3] or 0)) if match else None
+    return timedelta(hours=int(match[1]), minutes=int(match[2]), seconds=float(match[3] or 0)) if match else None
 
 
 def _midnight(text: str) -> datetime | None:

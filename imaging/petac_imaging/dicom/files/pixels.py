@@ -40,10 +40,13 @@ class Layout:
         return self.rows * self.columns * self.bits_allocated // 8
 
     def holds(self, span: Span, syntax: str) -> bool:
-        """Whether pixel data of that length is what Rows, Columns and BitsAllocated describe."""
+        """Tell whether pixel data of that length is what Rows, Columns and BitsAllocated describe."""
         if syntax not in uid.UncompressedTransferSyntaxes:
             return span.length == UNDEFINED_LENGTH
-        return 0 <= span.length - self.frames * self.frame_bytes <= 1
+        # Some writers pad the pixels. A spare row or column means instead that the matrix is misstated.
+        spare = span.length - self.frames * self.frame_bytes
+        row, column = (count * self.bits_allocated // 8 for count in (self.columns, self.rows))
+        return spare in (0, 1) or (0 < spare < row + column and spare % row != 0 and spare % column != 0)
 
 
 def decode(body: Body, span: Span, layout: Layout, codec: Codec) -> Iterator[np.ndarray]:

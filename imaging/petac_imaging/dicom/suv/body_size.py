@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from petac_imaging.dicom.files.header import Header
-from petac_imaging.dicom.suv.evidence import Evidence
-from petac_imaging.dicom.suv.supplied import HEIGHT_M, WEIGHT_KG, Supplied
+from petac_imaging.dicom.suv.evidence import HEIGHT_M, WEIGHT_KG, Evidence, Supplied
 
 Formula = Callable[[float, float], float]
-"""From weight in kg and height in cm."""
+"""A measure of size, from the weight in kg and the height in cm."""
 
 
 def _james(factor: float, coefficient: float) -> Formula:
@@ -19,7 +18,7 @@ def _janmahasatian(offset: float, coefficient: float) -> Formula:
 
 
 def _du_bois(kg: float, cm: float) -> float:
-    """In 1,000 cm2, which stand in an SUV by surface where kilograms stand in the others."""
+    """Return the body surface in 1,000 cm2, the unit that takes the place of kilograms in an SUV by surface."""
     return 0.07184 * kg**0.425 * cm**0.725
 
 
@@ -33,17 +32,19 @@ _MALE_AND_FEMALE: dict[str, tuple[Formula, Formula]] = {
 
 
 def read_weight_kg(header: Header, supplied: Supplied, evidence: Evidence) -> float | None:
+    """Return the supplied weight, or else the header's."""
     weight = supplied.weight_kg or header.positive("PatientWeight")
     return _measure(weight, "PatientWeight", bool(supplied.weight_kg), WEIGHT_KG, ("kg", "g", 1000), evidence)
 
 
 def read_height_m(header: Header, supplied: Supplied, evidence: Evidence) -> float | None:
+    """Return the supplied height, or else the header's."""
     height = supplied.height_m or header.positive("PatientSize")
     return _measure(height, "PatientSize", bool(supplied.height_m), HEIGHT_M, ("m", "cm", 100), evidence)
 
 
 def to_body_weight(suv_type: str, header: Header, supplied: Supplied, evidence: Evidence) -> float | None:
-    """SUVbw for one unit of an SUV of another type."""
+    """Return SUVbw for one unit of an SUV of another type."""
     evidence.use("SUVType", suv_type)
     if suv_type == "BW":
         return 1.0
@@ -75,7 +76,7 @@ def _measure(
     units: tuple[str, str, int],
     evidence: Evidence,
 ) -> float | None:
-    """In the standard's unit, although some scanners write the smaller one."""
+    """Return the value in the standard's unit, although some scanners write the smaller one."""
     unit, small_unit, per_unit = units
     option = "--weight-kg" if unit == "kg" else "--height-m"
     if value is None:

@@ -1,7 +1,8 @@
 """The two series that petac makes from a NAC series: a synthetic CT and a corrected PET."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from petac_imaging.dicom.kind import MANUFACTURER, WARNING, corrections
 from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.series import Series
 from petac_imaging.dicom.suv.body_size import read_height_m
-from petac_imaging.dicom.suv.decay import acquisition_times, series_time
 from petac_imaging.dicom.suv.evidence import Evidence
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
 from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, square_grid
@@ -72,8 +72,7 @@ def write_synthetic_ct(
     )
     describe_ct(template)
     _relate(template, source, derivation)
-    scanned = min(filter(None, acquisition_times(source.frames)), default=None) or series_time(source.header)
-    if scanned:
+    if scanned := min(filter(None, source.quantity.decay.acquired), default=source.quantity.decay.start):
         put(template, **date_and_time("Series", scanned), **date_and_time("Acquisition", scanned))
     put(template, PatientPosition=patient_position(source.header), GantryDetectorTilt=0)
     put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
@@ -86,6 +85,7 @@ def write_corrected_pet(
     pet: Volume, source: Series, derivation: Derivation, folder: Path, progress: Progress = no_progress
 ) -> Written:
     """`pet` lies on the source's grid, decay-corrected as `source.volume()` is."""
+    source = source.held_against(pet)
     header, decay, injection = source.header, source.quantity.decay, source.quantity.injection
     description = f"{WARNING}: PET AC" + (", not SUV" if pet.unit is Unit.PROPORTIONAL else "")
     template = new_template(
@@ -95,8 +95,9 @@ def write_corrected_pet(
         description,
         pet.grid,
     )
-    times = acquisition_times(source.frames)
-    start = decay.start or min(filter(None, times), default=None) or series_time(header) or day_of_series(header)
+    # A PET must have a SeriesTime. One whose own times are not believed gets the study's, and no dose.
+    study_start = day_of_series(header) + (header.time("StudyTime") or timedelta(0))
+    start = decay.start or min(filter(None, decay.acquired), default=study_start)
     correction = decay.correction or ("START" if "DECY" in corrections(header) else "NONE")
     describe_pet(template, pet, correction, start)
     _relate(template, source, derivation)
@@ -112,7 +113,7 @@ def write_corrected_pet(
     )
     timings = [
         frame_timing(time, frame.duration_s, start, injection.half_life_s, correction != "NONE")
-        for time, frame in zip(times, source.frames, strict=True)
+        for time, frame in zip(decay.acquired, source.frames, strict=True)
     ]
     parts = zip(_places(source, pet.grid), with_rising_reference_times(timings), strict=True)
     return _write(template, pet, pet_pixels(pet), [place | timing for place, timing in parts], folder, progress)
@@ -121,8 +122,10 @@ def write_corrected_pet(
 def _relate(template: Dataset, source: Series, derivation: Derivation) -> None:
     """Tie a template to its patient, its study, its source and the model."""
     inherit(source.header, template)
-    if not source.frame_of_reference_uid:
-        put(template, FrameOfReferenceUID=derived_uid(source.uid, "frame of reference"))
+    put(
+        template,
+        FrameOfReferenceUID=source.frame_of_reference_uid[:128] or derived_uid(source.uid, "frame of reference"),
+    )
     size = {"PatientWeight": source.quantity.weight_kg}
     # Given a height and any other sex, OHIF fails on the lean body mass and then shows no SUV at all.
     if source.header.text("PatientSex") in ("M", "F"):
@@ -157,9 +160,7 @@ def _corrections(source: Series, decay_correction: str, unit: Unit) -> list[str]
 
 
 def _drug_item(source: Series) -> Dataset:
-    drug, quantity = radiopharmaceutical(source.header), source.quantity
-    # Where the decay reference is in doubt, a viewer must not work out an SUV from a guess at it.
-    drug_item = injection_item(quantity.injection if quantity.decay.start else replace(quantity.injection, time=None))
+    drug, drug_item = radiopharmaceutical(source.header), injection_item(source.quantity.injection)
     copy_text(drug, drug_item, ["Radiopharmaceutical"])
     for keyword in ("RadionuclideCodeSequence", "RadiopharmaceuticalCodeSequence"):
         if codes := copied_codes(drug, keyword):

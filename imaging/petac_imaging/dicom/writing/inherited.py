@@ -26,7 +26,6 @@ INHERITED = (
     "ReferringPhysicianName",
     "InstitutionName",
     "TimezoneOffsetFromUTC",
-    "FrameOfReferenceUID",
     "PositionReferenceIndicator",
     "BodyPartExamined",
     "Laterality",

@@ -8,7 +8,7 @@ from pydicom import Dataset
 
 from petac_imaging.dicom.position import ENTRY, POSTURE
 from petac_imaging.dicom.suv.decay import decayed, mean_time_s
-from petac_imaging.dicom.suv.injection import Injection
+from petac_imaging.dicom.suv.quantity import Injection
 from petac_imaging.dicom.writing.files import Attributes, decimal_text
 from petac_imaging.dicom.writing.template import code, date_and_time, item, put, time_text
 from petac_imaging.volume import Array, Unit, Volume, slabs

@@ -9,7 +9,7 @@ from typing import Literal
 from pydicom import Dataset, uid
 
 from petac_imaging.dicom.suv.decay import decayed
-from petac_imaging.dicom.suv.injection import Injection
+from petac_imaging.dicom.suv.quantity import Injection
 from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
 from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
