@@ -30,6 +30,8 @@ def read_series(
     dose_mbq: float | None = None,
     injection_time: str | None = None,
     height_m: float | None = None,
+    uptake_min: float | None = None,
+    slices: int | None = None,
 ) -> Series | NiftiScan:
     """Read the headers of one series in a folder, file or zip: that UID, else the only NAC, else the only PET or CT.
 
@@ -39,7 +41,7 @@ def read_series(
     from petac_imaging.nifti import is_nifti
     from petac_worker.pipeline.inputs import nifti_scan, refuse_units
 
-    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m)
+    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m, uptake_min, slices)
     if is_nifti(Path(path)):
         return nifti_scan(Path(path), units, supplied)
     refuse_units(units)
@@ -76,6 +78,8 @@ def run(
     dose_mbq: float | None = None,
     injection_time: str | None = None,
     height_m: float | None = None,
+    uptake_min: float | None = None,
+    slices: int | None = None,
     progress: Progress = no_progress,
 ) -> RunOutcome:
     """Correct each NAC PET in `inputs` into the folder `output`, as `petac run` does.
@@ -105,7 +109,8 @@ def run(
     )
     several = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
     given = [Path(one) if isinstance(one, str | PathLike) else one for one in several]
-    gathered = gather(given, series, Supplied(weight_kg, dose_mbq, injection_time, height_m), units, progress)
+    supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m, uptake_min, slices)
+    gathered = gather(given, series, supplied, units, progress)
     if table is not None:
         options = replace(
             options, table=read_table(Path(table) if isinstance(table, str | PathLike) else table, progress)

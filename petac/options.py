@@ -19,6 +19,13 @@ InjectionTime = Annotated[
     str | None, typer.Option(metavar="HH:MM", help="The time of injection by the scanner's clock, likewise.")
 ]
 HeightM = Annotated[float | None, typer.Option(help="The height, for a series stored as SUV by lean mass or surface.")]
+UptakeMin = Annotated[
+    float | None,
+    typer.Option(help="The minutes from the injection to the scan's start, in place of the header's times."),
+]
+Slices = Annotated[
+    int | None, typer.Option(help="State that this many slices are the whole scan, whatever its header counts.")
+]
 ConfigOption = Annotated[Path | None, typer.Option(help="The settings file, in TOML.  [default: PETAC_CONFIG]")]
 DataDirOption = Annotated[Path | None, typer.Option(help="Where jobs, added models and calibrations are kept.")]
 

@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 import typer
 
 import petac
-from petac.options import DoseMbq, HeightM, InjectionTime, Inputs, SeriesUid, WeightKg, bad_options_as_wrong_call
+from petac.options import (
+    DoseMbq,
+    HeightM,
+    InjectionTime,
+    Inputs,
+    SeriesUid,
+    Slices,
+    UptakeMin,
+    WeightKg,
+    bad_options_as_wrong_call,
+)
 
 
 def command(
@@ -45,6 +55,8 @@ def command(
     dose_mbq: DoseMbq = None,
     injection_time: InjectionTime = None,
     height_m: HeightM = None,
+    uptake_min: UptakeMin = None,
+    slices: Slices = None,
 ) -> None:
     """Make a synthetic CT and a corrected PET from each uncorrected PET in the input."""
     from petac.bars import progress_bars
@@ -70,6 +82,8 @@ def command(
             dose_mbq=dose_mbq,
             injection_time=injection_time,
             height_m=height_m,
+            uptake_min=uptake_min,
+            slices=slices,
             progress=progress,
         )
     for line in outcome.passed_over:

@@ -219,6 +219,16 @@ def test_convert(tmp_path, exam):
     np.testing.assert_allclose(nibabel.load("hu.nii").get_fdata().T, small_volume(unit=Unit.HU).array, atol=0.5)
 
 
+def test_the_remedies_for_a_cropped_series_with_zeroed_times(tmp_path):
+    small_series(tmp_path / "in", NumberOfSlices=9, SeriesTime="000000", AcquisitionTime="000000")
+    assert "--slices 6" in petac("run", "in", "-o", "out").stderr
+    assert "--uptake-min" in petac("convert", "in", "-o", "suv.nii", "--slices", 6).stderr
+    assert petac("run", "in", "-o", "out", "--slices", 6, "--uptake-min", 60).returncode == 0
+    report = json.loads((tmp_path / "out" / "report.json").read_text())
+    assert report["supplied"] == {"uptake_min": 60, "slices": 6}
+    assert report["outputs"]["ac"]["suv_factor"] == pytest.approx(70_000 / 300e6 * 2 ** (3600 / 6586.2))
+
+
 def test_the_examples_in_the_manual(tmp_path, capsys):
     write_nifti(small_volume(), tmp_path / "nac.nii.gz")
     write_phantom_series(ct_with_table(), tmp_path / "any-ct", "ct", exam="someone-else")
