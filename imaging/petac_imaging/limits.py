@@ -15,9 +15,13 @@ MAX_FILES = 200_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_ZIP_DEPTH = 3
 MAX_HEADER_BYTES = 32 * 2**20
+MAX_ENTRIES = MAX_SLICES  # items in one sequence, or elements in one item or data set
+MAX_NESTING = 32  # sequences within sequences
+MAX_PARSING_STEPS = 5_000_000  # elements passed in one header; 10,000 enhanced frames take about 2 million
 
 
 def check_shape(shape: tuple[int, int, int], subject: str) -> None:
+    """Refuse a volume with too many voxels. `subject` names it in the message."""
     slices, rows, columns = shape
     if max(rows, columns) > MAX_MATRIX or slices > MAX_SLICES or math.prod(shape) > MAX_VOXELS:
         raise Refusal(
@@ -28,7 +32,7 @@ def check_shape(shape: tuple[int, int, int], subject: str) -> None:
 
 
 def check_extent(grid: Grid, subject: str) -> None:
-    """A wrong voxel size would make the model's grid enormous, however small the file."""
+    """Refuse a grid of an impossible size, which would make the model's grid enormous however small the file is."""
     _, width_mm, length_mm = sorted(grid.extent_mm)
     if not (min(grid.spacing_mm) >= MIN_SPACING_MM and width_mm <= MAX_WIDTH_MM and length_mm <= MAX_LENGTH_MM):
         sizes = " x ".join(f"{size:.4g}" for size in reversed(grid.spacing_mm))
@@ -41,4 +45,5 @@ def check_extent(grid: Grid, subject: str) -> None:
 
 
 def too_many_files(limit: int = MAX_FILES) -> Refusal:
+    """Return the refusal of an input with more than `limit` files."""
     return Refusal("too_large", f"The input has more than the limit of {limit:,} files. Send fewer at a time.")

@@ -20,17 +20,22 @@ _ARCHIVE_SUFFIXES = (".7z", ".gz", ".rar", ".tar", ".tgz")
 
 @dataclass(frozen=True)
 class Found:
+    """The series in an input, and the files that belong to none."""
+
     series: list[Series]
     skipped: list[Skipped]
 
     def unexplained(self) -> list[Skipped]:
-        """What may have held a scan, less the damaged files that were judged with a series beside them."""
+        """Return what may have held a scan, except damaged files that already count against a series beside them."""
         folders = {_folder(instance.file.name) for series in self.series for instance in series.instances}
         return [one for one in self.skipped if one.refusal and not (_is_stray(one) and _folder(one.name) in folders)]
 
 
 def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_files: int = MAX_FILES) -> Found:
-    """Read every header once. A bad file or series is kept with its fault, and never stops the others."""
+    """Group the files in folders and zips by series, reading each header once.
+
+    A bad file or series is kept with its fault, and never stops the others.
+    """
     listed = list(walk(inputs, max_files))
     by_series: dict[str, list[Instance]] = {}
     skipped = []
@@ -50,7 +55,7 @@ def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_fi
 
 
 def choose_nac(found: Found, series_uid: str | None = None) -> list[Series]:
-    """The NAC series, whole or not. Where there is none, the Refusal says what there is instead."""
+    """Return the NAC series, whole or not. If there is none, the Refusal says what there is instead."""
     candidates = _candidates(found, series_uid)
     if chosen := [series for series in candidates if series.kind is Kind.NAC]:
         return chosen
@@ -64,7 +69,7 @@ def choose_nac(found: Found, series_uid: str | None = None) -> list[Series]:
 
 
 def choose_one(found: Found, series_uid: str | None = None, prefer: Kind | None = None) -> Series:
-    """The only PET or CT volume, or the only one of the preferred kind."""
+    """Return the only PET or CT volume, or the only one of the preferred kind."""
     candidates = _candidates(found, series_uid)
     volumes = [series for series in candidates if series.kind is not Kind.OTHER]
     if not volumes:
@@ -80,6 +85,7 @@ def choose_one(found: Found, series_uid: str | None = None, prefer: Kind | None 
 
 
 def require_series(found: Found) -> None:
+    """Refuse an input without any series, with the most telling cause."""
     if not found.series:
         raise next((one.refusal for one in found.skipped if one.refusal), _no_dicom(found.skipped))
 
@@ -126,7 +132,7 @@ def _listed(series: Sequence[Series], at_most: int = 4) -> str:
 
 
 def _is_stray(skipped: Skipped) -> bool:
-    return skipped.refusal is not None and skipped.refusal.code == "truncated_file"
+    return skipped.refusal is not None and skipped.refusal.code in ("truncated_file", "too_large")
 
 
 def _folder(name: str) -> PurePath:

@@ -25,6 +25,8 @@ _SAYS_NONE = re.compile(r"\W*((none?|not|off|n/?a)(\W.*)?|0)?", re.I)
 
 
 class Kind(StrEnum):
+    """What a series is to petac."""
+
     NAC = "NAC PET"
     CORRECTED = "corrected PET"
     CT = "CT"
@@ -33,12 +35,12 @@ class Kind(StrEnum):
 
 
 def modality_of(sop_class_uid: str) -> str:
-    """PT or CT for the images that petac reads, otherwise empty."""
+    """Return PT or CT for the images that petac reads, and otherwise ""."""
     return "PT" if sop_class_uid in PET_SOP_CLASSES else "CT" if sop_class_uid in CT_SOP_CLASSES else ""
 
 
 def classify(header: Header, sop_class_uid: str, frame: Frame) -> tuple[Kind, str]:
-    """The kind, and the reason for it."""
+    """Return the kind of an instance, and the reason for it."""
     if not modality_of(sop_class_uid):
         name = uid.UID_dictionary.get(sop_class_uid, ("an unknown kind of object",))[0]
         return Kind.OTHER, name.removesuffix(" Storage")
@@ -60,7 +62,7 @@ def classify(header: Header, sop_class_uid: str, frame: Frame) -> tuple[Kind, st
 
 
 def corrections(header: Header) -> list[str]:
-    """CorrectedImage, which Enhanced PET spells out as one element for each term."""
+    """Return the terms of CorrectedImage, which Enhanced PET spells out as one element each."""
     flags = {
         "DECY": "DecayCorrected",
         "ATTN": "AttenuationCorrected",
@@ -76,7 +78,7 @@ def corrections(header: Header) -> list[str]:
 
 
 def _is_own(header: Header) -> bool:
-    """By any of three marks, since a PACS or an anonymiser may remove some."""
+    """Recognise petac's output by any of three marks, since a PACS or an anonymiser may remove some."""
     return (
         header.text("Manufacturer") == MANUFACTURER
         or header.text("SeriesDescription").upper().startswith(WARNING)
@@ -85,10 +87,11 @@ def _is_own(header: Header) -> bool:
 
 
 def _evidence_of_correction(header: Header, frame: Frame) -> dict[str, int]:
-    """No one element can be trusted: GE lists ATTN on its NAC, and some corrected series are in counts.
+    """Return weighted reasons for (above 0) and against the PET being corrected for attenuation.
 
-    A missing ATTN is believed unless all else contradicts it. A listed one needs support. A description decides only
-    where the other elements leave doubt. The pixels are checked later, before any correction.
+    No one element can be trusted: GE lists ATTN on its NAC, and some corrected series are in counts. A missing ATTN
+    is believed unless all else contradicts it. A listed one needs support. A description decides only where the
+    other elements leave doubt. The pixels are checked later, before any correction.
     """
     evidence = {}
     terms = corrections(header)

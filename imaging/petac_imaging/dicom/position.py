@@ -12,7 +12,7 @@ POSTURE = {
 
 
 def patient_position(source: Header) -> str:
-    """Such as HFS, from either form; empty where the source has neither."""
+    """Return a position such as HFS from either form, or "" if the source has neither."""
     if stated := source.text("PatientPosition").upper():
         return stated[:16]
     orientation = source.item("PatientOrientationCodeSequence")

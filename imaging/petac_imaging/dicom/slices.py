@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from petac_imaging.cores import in_order
-from petac_imaging.dicom.files.codec import Codec
 from petac_imaging.dicom.files.frames import Frame
 from petac_imaging.dicom.files.header import PARSE_ERRORS, named
 from petac_imaging.dicom.files.instance import Instance
-from petac_imaging.dicom.files.pixels import decode
+from petac_imaging.dicom.files.pixels import Codec, decode
 from petac_imaging.dicom.files.walk import READ_ERRORS
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal

@@ -34,7 +34,7 @@ def test_each_file_gives_its_own_values_also_after_one_that_was_cut_short(files)
     for (name, label, drugs), implicit, cut in files:
         data = encoded(name, label, drugs, implicit)
         split(data[:cut], 0, True)
-        elements, _, stop = split(data, 0, True)
+        elements, _, stop, _ = split(data, 0, True)
         header = Header(elements)
         assert (header.text("PatientName"), header.text("ImageComments")) == (name, label)
         assert [

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from petac_imaging import limits
 from petac_imaging.dicom import Supplied, choose_nac, find_series
 from petac_imaging.dicom.conversion import convert
-from petac_imaging.dicom.files import zips
 from petac_imaging.dicom.writing.derived import Derivation, write_corrected_pet
 from petac_imaging.nifti import read_nifti
 from petac_imaging.refusal import Refusal
@@ -291,6 +290,50 @@ def test_a_deflated_file_is_never_inflated_whole(nac):
     assert peak < 100 * 2**20
 
 
+def head(tag, vr, length=0xFFFFFFFF):
+    return struct.pack("<HH", tag >> 16, tag & 0xFFFF) + (vr and vr + bytes(2)) + struct.pack("<L", length)
+
+
+def sized(tag, vr, value):
+    return head(tag, vr, len(value)) + value
+
+
+FRAMES, SHARED, MAPPINGS, PRIVATE, ITEM = 0x52009230, 0x52009229, 0x00409096, 0x52011001, 0xFFFEE000
+EMPTY_ITEM, SEQUENCE_END = head(ITEM, b"", 0), head(0xFFFEE0DD, b"", 0)
+EMPTY_ELEMENT = b"\x01\x52\x02\x10LO\0\0"
+BOMBS = {
+    "frames": lambda: sized(FRAMES, b"SQ", EMPTY_ITEM * 4_000_000),
+    "frames of undefined length": lambda: head(FRAMES, b"SQ") + EMPTY_ITEM * 4_000_000 + SEQUENCE_END,
+    "private items": lambda: head(PRIVATE, b"UN") + EMPTY_ITEM * 4_000_000 + SEQUENCE_END,
+    "elements": lambda: EMPTY_ELEMENT * 4_000_000,
+    "elements in a frame": lambda: sized(FRAMES, b"SQ", sized(ITEM, b"", EMPTY_ELEMENT * 4_000_000)),
+    "nesting": lambda: (head(PRIVATE, b"SQ") + head(ITEM, b"")) * 1_000_000,
+    "a shared sequence, read for each frame": lambda: (
+        sized(SHARED, b"SQ", sized(ITEM, b"", sized(MAPPINGS, b"SQ", EMPTY_ITEM * 9000)))
+        + sized(FRAMES, b"SQ", EMPTY_ITEM * 9000)
+    ),
+}
+
+
+@pytest.mark.parametrize("bomb", BOMBS)
+def test_huge_sequences_are_refused_in_little_memory(nac, monkeypatch, bomb):
+    monkeypatch.setattr("petac_imaging.dicom.files.elements.MAX_PARSING_STEPS", 100_000)  # spares the test seconds
+    as_enhanced(nac)
+    dataset = pydicom.dcmread(nac / "enhanced.dcm")
+    set_attributes(dataset, dict.fromkeys(["PerFrameFunctionalGroupsSequence", "PixelData"]))
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(nac / "enhanced.dcm")
+    data = (nac / "enhanced.dcm").read_bytes()
+    meta_end = 144 + struct.unpack_from("<L", data, 140)[0]
+    body = zlib.decompress(data[meta_end:], -15) + BOMBS[bomb]() + sized(0x7FE00010, b"OW", bytes(1440))
+    (nac / "enhanced.dcm").write_bytes(data[:meta_end] + zlib.compress(body, 1, wbits=-15))
+    tracemalloc.start()
+    assert_refused(nac, "too_large", "Series 2.*header has.*one file a slice")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 2**20
+
+
 def test_a_zip_that_declares_too_much_is_refused_unread(tmp_path):
     with zipfile.ZipFile(tmp_path / "large.zip", "w") as archive:
         archive.writestr("image", b"")
@@ -303,7 +346,7 @@ def test_too_many_files(nac, tmp_path, monkeypatch):
     for path in (nac, archive):
         with pytest.raises(Refusal, match="limit of 5 files"):
             find_series([path], max_files=5)
-    monkeypatch.setattr(zips, "MAX_FILES", 4)
+    monkeypatch.setattr("petac_imaging.dicom.files.walk.MAX_FILES", 4)
     assert_refused(archive, "too_large", "limit of 4 files")
 
 

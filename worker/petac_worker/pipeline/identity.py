@@ -14,7 +14,7 @@ from typing import Any
 from petac_imaging.dicom import Series
 from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
-from petac_imaging.dicom.writing.inherited import INHERITED, INHERITED_BY_PET, SCANNER
+from petac_imaging.dicom.writing.template import INHERITED, INHERITED_BY_PET, SCANNER
 from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.volume import Volume
 from petac_models.calibration import Calibration

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 
 from petac_imaging.dicom.files.header import Header
 
@@ -52,6 +53,8 @@ UNKNOWN_DAY = datetime(1900, 1, 1)
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """The place, scale and time of one slice. What the header lacks is None or empty."""
+
     position_mm: tuple[float, ...]
     orientation: tuple[float, ...]
     spacing_mm: tuple[float, ...]
@@ -71,14 +74,16 @@ class Frame:
 
 
 def frame_headers(header: Header) -> Iterator[Header]:
-    """For each frame, the header with that frame's functional groups laid over it."""
-    if not (frames := header.items("PerFrameFunctionalGroupsSequence")):
+    """Yield, for each frame, the header with that frame's functional groups laid over it."""
+    frames = header.all_items("PerFrameFunctionalGroupsSequence")
+    if (first := next(frames, None)) is None:
         return iter([header])
     shared = _flattened(header, header.item("SharedFunctionalGroupsSequence"))
-    return (_flattened(shared, groups) for groups in frames)
+    return (_flattened(shared, groups) for groups in chain([first], frames))
 
 
 def read_frame(header: Header) -> Frame:
+    """Return what is kept of one slice's header."""
     slope, intercept, units, suv_type = _scale(header)
     counts = units == "CNTS"
     return Frame(
@@ -135,7 +140,7 @@ def _acquired(header: Header) -> datetime | None:
 
 
 def day_of_series(header: Header) -> datetime:
-    """Times of day are enough for SUV, so a header whose dates were removed gets a made-up day."""
+    """Return the day of the scan. Times of day suffice for SUV, so a header without dates gets a made-up day."""
     return header.date("SeriesDate") or header.date("StudyDate") or UNKNOWN_DAY
 
 

@@ -18,6 +18,8 @@ from petac_imaging.refusal import Refusal
 
 @dataclass(frozen=True, slots=True)
 class Instance:
+    """One file's identity, kind and frames, and its `problem` if it cannot be used."""
+
     body: Body
     sop_class_uid: str
     sop_instance_uid: str
@@ -64,9 +66,12 @@ def read_instance(file: Path | File) -> Instance:
     sop_class_uid = header.text("SOPClassUID") or parsed.meta.text("MediaStorageSOPClassUID")
     if not header.text("SeriesInstanceUID"):
         raise _without_series(parsed, sop_class_uid)
-    headers = frame_headers(header) if modality_of(sop_class_uid) else iter([header])
-    first = next(headers)
-    frames = (read_frame(first), *map(read_frame, headers))
+    try:
+        headers = frame_headers(header) if modality_of(sop_class_uid) else iter([header])
+        first = next(headers)
+        frames = (read_frame(first), *map(read_frame, headers))
+    except Refusal as too_large:
+        first, frames, parsed = header, (Frame((), (), ()),), replace(parsed, too_large=too_large)
     instance = _identified(parsed, sop_class_uid, *classify(first, sop_class_uid, frames[0]))
     if instance.kind is Kind.OTHER:
         return instance
@@ -105,6 +110,8 @@ def _identified(parsed: Parsed, sop_class_uid: str, kind: Kind, reason: str) -> 
 
 def _with_frames(instance: Instance, parsed: Parsed, header: Header, frames: tuple[Frame, ...]) -> Instance:
     layout, subject = instance.layout, instance.series_label
+    if parsed.too_large:
+        raise Refusal("too_large", f"{subject}: {parsed.too_large}")
     expected = _expected_slices(header, layout)
     check_shape((max(expected or 1, layout.frames), layout.rows, layout.columns), subject)
     pixels = _located_pixels(instance, parsed)
@@ -147,7 +154,10 @@ def _located_pixels(instance: Instance, parsed: Parsed) -> Span:
 
 
 def _time_points(header: Header) -> str:
-    """NumberOfTimeSlices alone says nothing: GE counts the bed positions of a static series in it."""
+    """Return how a header says that it is dynamic or gated, or "".
+
+    NumberOfTimeSlices alone says nothing: GE counts the bed positions of a static series in it.
+    """
     declared = "SeriesType" if header.text("SeriesType") else "ImageType"
     words = {word.upper() for word in header.texts(declared)}
     gates = (header.positive("NumberOfTimeSlots") or 0) * (header.positive("NumberOfRRIntervals") or 1)
@@ -167,7 +177,7 @@ def _expected_slices(header: Header, layout: Layout) -> int | None:
 def _without_series(parsed: Parsed, sop_class_uid: str) -> Refusal:
     if modality_of(sop_class_uid) or (not sop_class_uid and parsed.body.start):
         message = f"A DICOM file is truncated or damaged: it has no {named('SeriesInstanceUID')}. Send it again."
-        return Refusal("truncated_file", message)
+        return parsed.too_large or Refusal("truncated_file", message)
     return Refusal("not_dicom", "The file is not a DICOM object of any series. Send the images themselves.")
 
 

@@ -52,7 +52,7 @@ class Body:
     syntax: str
 
     def chunks(self, offset: int, length: int) -> Iterator[bytes]:
-        """As much of a range as the file holds."""
+        """Yield as much of a range of the data set as the file holds."""
         with self.file.open() as stream:
             if self.syntax == uid.DeflatedExplicitVRLittleEndian:
                 stream.seek(self.start)
@@ -62,35 +62,41 @@ class Body:
                 yield stream.read(max(min(length, self.file.size - self.start - offset), 0))
 
     def read(self, offset: int, length: int) -> bytes:
+        """Return as much of a range of the data set as the file holds."""
         return b"".join(self.chunks(offset, length))
 
 
 @dataclass(frozen=True)
 class Parsed:
+    """A file's headers, and the place of its pixel data."""
+
     meta: Header
     header: Header  # as much as could be read
     body: Body
     pixels: Span | None
+    too_large: Refusal | None  # where a limit ended the reading
 
 
 def parse(file: File) -> Parsed:
+    """Read a file as far as its pixel data. What comes before any damage is kept, since it names the series."""
     with file.open() as stream:
         head = stream.read(_USUAL_HEADER_BYTES)
     meta, start = _file_meta(head)
     body = Body(file, start, meta.text("TransferSyntaxUID") or uid.ImplicitVRLittleEndian)
     deflated = body.syntax == uid.DeflatedExplicitVRLittleEndian
     data = body.read(0, _USUAL_HEADER_BYTES) if deflated else head[start:]
-    header, pixels = _data_set(data, body.syntax)
-    wanted = _USUAL_HEADER_BYTES
-    while pixels is None and len(data) >= wanted - start and wanted < MAX_HEADER_BYTES:
+    little_endian, wanted = body.syntax != uid.ExplicitVRBigEndian, _USUAL_HEADER_BYTES
+    split = _split_data_set(data, 0, little_endian)
+    while not (split.stop or split.refusal) and len(data) >= wanted - start and wanted < MAX_HEADER_BYTES:
         wanted *= 32
         data = body.read(0, wanted)
-        header, pixels = _data_set(data, body.syntax)
-    return Parsed(meta, header, body, pixels)
+        split = _split_data_set(data, 0, little_endian)
+    pixels = Span(_PIXEL_KEYWORDS[stop.tag], stop.value_offset, stop.length) if (stop := split.stop) else None
+    return Parsed(meta, Header(split.elements), body, pixels, split.refusal)
 
 
 def stored_length(body: Body, pixels: Span, at_most: int) -> int | None:
-    """The length of the pixel data, or None where the file ends before it does or it is longer than `at_most`."""
+    """Return the length of the pixel data, or None if the file ends before it does or it exceeds `at_most`."""
     if pixels.length == UNDEFINED_LENGTH:
         return _fragments_length(body, pixels.offset, at_most)
     if pixels.length > at_most:
@@ -103,18 +109,12 @@ def stored_length(body: Body, pixels: Span, at_most: int) -> int | None:
 
 
 def _file_meta(head: bytes) -> tuple[Header, int]:
-    """Some archives store a data set bare, with no preamble or no file meta information."""
+    """Return the file meta information and its end. Some archives store a data set without it, or a preamble."""
     start = 132 if head[128:132] == b"DICM" else 0
     if not start and not (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0" and head[2] <= 0x18):
         raise Refusal("not_dicom", "The file is not DICOM. Send DICOM files, or a zip of them.")
-    elements, end, _ = _split_meta(head, start, little_endian=True)
+    elements, end, *_ = _split_meta(head, start, little_endian=True)
     return Header(elements), end
-
-
-def _data_set(data: bytes, syntax: str) -> tuple[Header, Span | None]:
-    """What came before any damage still says which series the file is of."""
-    elements, _, stop = _split_data_set(data, 0, syntax != uid.ExplicitVRBigEndian)
-    return Header(elements), Span(_PIXEL_KEYWORDS[stop.tag], stop.value_offset, stop.length) if stop else None
 
 
 def _fragments_length(body: Body, offset: int, at_most: int) -> int | None:
@@ -131,7 +131,7 @@ def _fragments_length(body: Body, offset: int, at_most: int) -> int | None:
 
 
 def _inflated(stream: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    """Piece by piece: pydicom would inflate the whole file, which may be a thousand times its size."""
+    """Inflate a range piece by piece. pydicom would inflate the whole file, which may be a thousand times its size."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     position = 0
     while position < end and not inflater.eof:

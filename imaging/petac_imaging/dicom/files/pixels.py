@@ -1,21 +1,111 @@
-"""Decoding an instance's stored values."""
+"""Decoding an instance's stored values. Compressed frames go to a child process, since codecs crash on some damage."""
 
+import faulthandler
+import os
+import pickle
+import struct
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydicom import uid
-from pydicom.encaps import generate_frames
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels import get_decoder
 
-from petac_imaging.dicom.files.codec import Codec
 from petac_imaging.dicom.files.elements import UNDEFINED_LENGTH
 from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.files.part10 import Body, Span
 
+_FRAME_TIMEOUT_S = 30
+_READY = b"+"
+_END_OF_IMAGE = b"\xff\xd9"
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_START_OF_FRAME = (0xFFC3, 0xFFF7)  # JPEG Lossless, JPEG-LS
+
+
+class Codec:
+    """A context manager that decompresses frames. Its child process starts with the first frame, if there is one."""
+
+    _child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._child:
+            self._child.kill()
+            with suppress(BrokenPipeError):
+                self._child.__exit__(None, None, None)
+
+    def decompress(self, frame: bytes, syntax: str, description: dict[str, Any]) -> bytes:
+        """Return a frame's values in little endian. `description` holds pydicom's decoding options.
+
+        Damage raises ValueError or OSError.
+        """
+        rows, columns = description["rows"], description["columns"]
+        if syntax != uid.RLELossless and (
+            _END_OF_IMAGE not in frame.rstrip(b"\0")[-8:] or _size(frame) != (rows, columns)
+        ):
+            raise ValueError("The compressed frame is cut short, or not of the size in the header.")
+        child = self._child = self._child or _start()
+        assert child.stdin and child.stdout
+        pickle.dump((frame, str(syntax), description), child.stdin)
+        child.stdin.flush()
+        length = rows * columns * description["bits_allocated"] // 8
+        if len(values := child.stdout.read(length)) < length:
+            raise ValueError("The codec could not decode the frame.")
+        return values
+
+
+class NoCodec(Exception):
+    """The process for codecs does not start. The installation is at fault, not the scan."""
+
+
+def _start() -> subprocess.Popen[bytes]:
+    # -P: nothing in the working directory, which may be the scan's, is imported.
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert child.stdout
+    if child.stdout.read(1) != _READY:
+        raise NoCodec(f"The process for DICOM codecs ended at its start, with status {child.wait()}.")
+    return child
+
+
+def serve() -> None:
+    """Decode frames as the child process, until one fails or the parent closes the pipe."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the codecs print
+    reply = _READY
+    while True:
+        replies.write(reply)
+        replies.flush()
+        frame, syntax, description = pickle.load(sys.stdin.buffer)
+        faulthandler.dump_traceback_later(_FRAME_TIMEOUT_S, exit=True)
+        values, _ = get_decoder(syntax).as_array(encapsulate([frame]), raw=True, **description)
+        faulthandler.cancel_dump_traceback_later()
+        values = values.reshape(description["rows"], description["columns"])
+        reply = values.astype(f"<{values.dtype.kind}{description['bits_allocated'] // 8}").tobytes()
+
+
+def _size(frame: bytes) -> tuple[int, int]:
+    """Return the rows and columns that a codestream declares, for which a codec would allocate without asking."""
+    if (start := frame.find(_JPEG_2000_START, 0, 1024)) >= 0:
+        right, bottom, left, top = struct.unpack_from(">4L", frame, start + 8)
+        return bottom - top, right - left
+    place = 2
+    while (segment := struct.unpack_from(">HHxHH", frame, place))[0] not in _START_OF_FRAME:
+        place += 1 if segment[0] == 0xFFFF else 2 + segment[1]  # a marker may follow fill bytes
+    return segment[2], segment[3]
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The size and the number format of an instance's pixels."""
+
     frames: int
     rows: int
     columns: int
@@ -25,6 +115,7 @@ class Layout:
 
     @classmethod
     def of(cls, header: Header) -> Self:
+        """Read the layout from a header."""
         bits = int(header.positive("BitsAllocated") or 0)
         return cls(
             frames=int(header.positive("NumberOfFrames") or 1),
@@ -50,7 +141,7 @@ class Layout:
 
 
 def decode(body: Body, span: Span, layout: Layout, codec: Codec) -> Iterator[np.ndarray]:
-    """Each frame in turn."""
+    """Yield the stored values of each frame in turn."""
     data = body.read(span.offset, span.length)
     if body.syntax in uid.UncompressedTransferSyntaxes:
         yield from _values(data, layout.frames, span, layout, ">" if body.syntax == uid.ExplicitVRBigEndian else "<")

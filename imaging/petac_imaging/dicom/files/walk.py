@@ -1,19 +1,28 @@
-"""Listing the files in folders and zips. A zip is read where it lies, so an entry's name is never used as a path."""
+"""Listing the files in folders and zips, in any number and with bounded memory.
 
+A zip is read where it lies, so an entry's name is never used as a path.
+"""
+
+import io
+import shutil
+import tempfile
+import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from petac_imaging.dicom.files.zips import open_inner_zip, open_zip
 from petac_imaging.limits import MAX_FILES, MAX_UNPACKED_BYTES, MAX_ZIP_DEPTH, too_many_files
 from petac_imaging.refusal import Refusal
 
 # What reading a damaged file or zip entry raises. NotImplementedError is zipfile's for a feature it lacks.
 READ_ERRORS = (OSError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 _ZIP_START = b"PK\x03\x04"
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+_MAX_DIRECTORY_BYTES = 512 * MAX_FILES
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +35,18 @@ class File:
 
     @staticmethod
     def at(path: Path) -> "File":
+        """Return the file at a path."""
         return File(str(path), path.stat().st_size)
 
     def open(self) -> IO[bytes]:
+        """Open it for reading bytes."""
         return self.entry[0].open(self.entry[1]) if self.entry else Path(self.name).open("rb")
 
 
 @dataclass(frozen=True)
 class Skipped:
+    """A file that belongs to no series, and why."""
+
     name: str
     reason: str
     refusal: Refusal | None = None  # set where the file may have held a scan
@@ -59,6 +72,7 @@ class _Budget:
 
 
 def walk(inputs: Iterable[Path], max_files: int = MAX_FILES) -> Iterator[File | Skipped]:
+    """Yield every file in the inputs and their zips, or the reason why one is passed over."""
     budget = _Budget(max_files)
     seen: set[Path] = set()
     for path in inputs:
@@ -101,7 +115,7 @@ def _zip_entries(file: File, budget: _Budget, depth: int = 1) -> Iterator[File |
         yield _bad_zip(file, f"lies inside {MAX_ZIP_DEPTH} others, which is the limit. Unpack the outer ones")
         return
     try:
-        archive = open_inner_zip(file.open()) if file.entry else open_zip(Path(file.name), file.size)
+        archive = _open_inner_zip(file.open()) if file.entry else _open_zip(Path(file.name), file.size)
     except (*READ_ERRORS, ValueError) as error:
         cause = getattr(error, "strerror", None)
         yield _bad_zip(
@@ -129,3 +143,51 @@ def _starts_as_zip(file: File) -> bool:
 
 def _bad_zip(file: File, fault: str) -> Skipped:
     return Skipped(file.name, "unreadable zip", Refusal("bad_zip", f"A zip {fault}."))
+
+
+class _ZipBytes(io.RawIOBase):
+    """The bytes of a zip. Each read opens the file, since an export may hold more zips than can be open at once."""
+
+    def __init__(self, opened: Callable[[], AbstractContextManager[IO[bytes]]], size: int):
+        self._opened, self._size, self._position = opened, size, 0
+        self.listing = True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        size = min(size, self._size) if size >= 0 else self._size - self._position
+        # zipfile reads the directory in one piece and makes an object of each entry: count them first.
+        if self.listing and size > _MAX_DIRECTORY_BYTES:
+            raise too_many_files(MAX_FILES)
+        with self._opened() as stream:
+            stream.seek(min(self._position, self._size))
+            data = stream.read(size)
+        if self.listing and data.count(_DIRECTORY_ENTRY) > MAX_FILES:
+            raise too_many_files(MAX_FILES)
+        self._position += len(data)
+        return data
+
+
+def _open_zip(path: Path, size: int) -> ZipFile:
+    return _listed(_ZipBytes(lambda: path.open("rb"), size))
+
+
+def _open_inner_zip(packed: IO[bytes]) -> ZipFile:
+    """Open a zip within a zip from a nameless copy, since seeking in a compressed entry inflates it anew."""
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with packed:
+        shutil.copyfileobj(packed, copy)
+    source = _ZipBytes(lambda: nullcontext(copy), copy.tell())
+    weakref.finalize(source, copy.close)
+    return _listed(source)
+
+
+def _listed(source: _ZipBytes) -> ZipFile:
+    archive = ZipFile(source)
+    source.listing = False
+    return archive

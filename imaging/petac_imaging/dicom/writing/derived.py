@@ -16,18 +16,31 @@ from petac_imaging.dicom.series import Series
 from petac_imaging.dicom.suv.body_size import read_height_m
 from petac_imaging.dicom.suv.evidence import Evidence
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
-from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct, square_grid
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
-from petac_imaging.dicom.writing.inherited import INHERITED_BY_PET, copied_codes, copy_text, inherit, scanner_item
-from petac_imaging.dicom.writing.pet import (
+from petac_imaging.dicom.writing.modalities import (
+    ct_pixels,
+    describe_ct,
     describe_pet,
     frame_timing,
     injection_item,
     pet_pixels,
     put_position_codes,
+    square_grid,
     with_rising_reference_times,
 )
-from petac_imaging.dicom.writing.template import code, date_and_time, item, new_template, placed, put
+from petac_imaging.dicom.writing.template import (
+    INHERITED_BY_PET,
+    code,
+    copied_codes,
+    copy_text,
+    date_and_time,
+    inherit,
+    item,
+    new_template,
+    placed,
+    put,
+    scanner_item,
+)
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.resample import resample_deferred
 from petac_imaging.volume import Array, Grid, Unit, Volume
@@ -48,6 +61,8 @@ class Derivation:
 
 @dataclass(frozen=True)
 class Written:
+    """The UIDs and the files of a series that was written."""
+
     series_uid: str
     sop_class_uid: str
     paths: list[Path]
@@ -61,7 +76,7 @@ def write_synthetic_ct(
     matrix: int | None = None,
     progress: Progress = no_progress,
 ) -> Written:
-    """`ct` lies on the source's grid, and is written there or, over the same field of view, at `matrix` pixels."""
+    """Write a CT that lies on the source's grid, on that grid or at `matrix` pixels over the same field of view."""
     grid = square_grid(ct.grid, matrix) if matrix else ct.grid
     template = new_template(
         uid.CTImageStorage,
@@ -84,7 +99,7 @@ def write_synthetic_ct(
 def write_corrected_pet(
     pet: Volume, source: Series, derivation: Derivation, folder: Path, progress: Progress = no_progress
 ) -> Written:
-    """`pet` lies on the source's grid, decay-corrected as `source.volume()` is."""
+    """Write a PET that lies on the source's grid, and is decay-corrected as `source.volume()` is."""
     source = source.held_against(pet)
     header, decay, injection = source.header, source.quantity.decay, source.quantity.injection
     description = f"{WARNING}: PET AC" + (", not SUV" if pet.unit is Unit.PROPORTIONAL else "")
@@ -169,7 +184,7 @@ def _drug_item(source: Series) -> Dataset:
 
 
 def _places(source: Series, grid: Grid) -> Iterator[Attributes]:
-    """At the source's own positions, which are seldom exactly even, each with a reference to its source image."""
+    """Yield each slice's position and a reference to its source image. Real positions are seldom exactly even."""
     shift_mm = np.subtract(grid.origin_mm, source.grid.origin_mm)
     for one in source.stack.slices:
         place = placed(one.frame.position_mm + shift_mm, grid)

@@ -30,16 +30,17 @@ _LONG = ("OW", "SQ")  # of the VRs here, those with a length of four bytes
 
 
 def derived_uid(*parts: object) -> str:
-    """The same parts always give the same UID, under the root for UUIDs."""
+    """Return a UID under the root for UUIDs. The same parts always give the same one."""
     return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'petac {parts!r}').int}"
 
 
 def decimal_text(number: float) -> str:
-    """At most the 16 characters of a DS."""
+    """Return a number as a DS value, of at most 16 characters."""
     return f"{number + 0.0:.9g}"
 
 
 def file_name(number: int) -> str:
+    """Return the name of a slice's file."""
     return f"{number:04}.dcm"
 
 
@@ -50,7 +51,10 @@ def write_files(
     folder: Path,
     progress: Progress = no_progress,
 ) -> list[Path]:
-    """In Explicit VR Little Endian. `attributes` takes a slice's index and values, in any thread."""
+    """Write one file a slice, in Explicit VR Little Endian, and return their paths.
+
+    `attributes` gives what differs by slice. It is called with the slice's index and values, from any thread.
+    """
     shared, sop_class_uid = _encoded(template), str(template.SOPClassUID)
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / file_name(index + 1) for index in range(volume.grid.shape[0])]
@@ -70,7 +74,7 @@ def write_files(
 
 
 def file_start(sop_class_uid: str, sop_instance_uid: str, syntax: str) -> bytes:
-    """The preamble and the file meta information."""
+    """Return the preamble and the file meta information."""
     attributes: Attributes = {
         "MediaStorageSOPClassUID": sop_class_uid,
         "MediaStorageSOPInstanceUID": sop_instance_uid,
@@ -101,7 +105,7 @@ def _elements(shared: Mapping[int, bytes], attributes: Mapping[str, Value]) -> l
 
 
 def _value(vr: str, value: Value) -> bytes | memoryview:
-    """By hand, since pydicom's elements would cost ten times as much as writing the file."""
+    """Encode a value by hand, since pydicom's elements would cost ten times as much as writing the file."""
     if value is None:
         return b""
     if isinstance(value, dict):
@@ -117,6 +121,6 @@ def _value(vr: str, value: Value) -> bytes | memoryview:
 
 @cache
 def _definition(keyword: str) -> tuple[int, str, bytes]:
-    """The tag, the VR, and the element as far as its length."""
+    """Return a keyword's tag, its VR, and the bytes that come before its length."""
     tag, vr = Tag(keyword), dictionary_VR(keyword)[-2:]
     return int(tag), vr, struct.pack("<HH2s2x" if vr in _LONG else "<HH2s", tag.group, tag.element, vr.encode())

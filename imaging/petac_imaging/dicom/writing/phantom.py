@@ -10,9 +10,15 @@ from pydicom import Dataset, uid
 
 from petac_imaging.dicom.suv.decay import decayed
 from petac_imaging.dicom.suv.quantity import Injection
-from petac_imaging.dicom.writing.ct import ct_pixels, describe_ct
 from petac_imaging.dicom.writing.files import Attributes, derived_uid, write_files
-from petac_imaging.dicom.writing.pet import describe_pet, frame_timing, injection_item, pet_pixels
+from petac_imaging.dicom.writing.modalities import (
+    ct_pixels,
+    describe_ct,
+    describe_pet,
+    frame_timing,
+    injection_item,
+    pet_pixels,
+)
 from petac_imaging.dicom.writing.template import code, date_and_time, new_template, placed, put
 from petac_imaging.volume import Array, Unit, Volume
 
@@ -33,7 +39,7 @@ def write_phantom_series(
     suv_factor: float | None = None,
     attributes: Mapping[str, object] | None = None,
 ) -> list[Path]:
-    """Series with the same `exam` share a study and a frame of reference.
+    """Write a volume as a series. Those with the same `exam` share a study and a frame of reference.
 
     The dose is chosen to give `suv_factor`. `attributes` sets elements by keyword, or with None removes them.
     """

@@ -1,4 +1,4 @@
-"""The PET Series, PET Isotope and PET Image modules, written so that viewers find the same SUV as petac."""
+"""The modules that only a CT or only a PET has. A PET's are written so that viewers find the same SUV as petac."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -11,14 +11,47 @@ from petac_imaging.dicom.suv.decay import decayed, mean_time_s
 from petac_imaging.dicom.suv.quantity import Injection
 from petac_imaging.dicom.writing.files import Attributes, decimal_text
 from petac_imaging.dicom.writing.template import code, date_and_time, item, put, time_text
-from petac_imaging.volume import Array, Unit, Volume, slabs
+from petac_imaging.volume import Array, Grid, Unit, Volume, slabs
 
 _LARGEST = 2**15 - 1
 _DISTINCT_SLOPES = 1e-6  # dcm2niix takes slopes within 1.2e-7 of each other as equal, and applies the first to all
 _UNITS = {Unit.BQ_PER_ML: "BQML", Unit.SUV_BW: "GML", Unit.PROPORTIONAL: "PROPCNTS"}
+KVP = 120  # at which petac's HU are defined; reconstruction software converts them to attenuation by it
+_INTERCEPT_HU = -1024
+
+
+def describe_ct(template: Dataset) -> None:
+    """Add the CT Image module to a template."""
+    put(
+        template,
+        ImageType=["DERIVED", "SECONDARY", "AXIAL"],
+        KVP=KVP,
+        AcquisitionNumber=None,
+        PatientPosition="",
+        PixelRepresentation=0,
+        RescaleIntercept=_INTERCEPT_HU,
+        RescaleSlope=1,
+        RescaleType="HU",
+        WindowCenter=40,
+        WindowWidth=400,
+    )
+
+
+def ct_pixels(index: int, hu: Array) -> Attributes:
+    """Return the pixel data of one slice of a CT."""
+    stored = np.rint(hu)
+    stored -= _INTERCEPT_HU
+    return {"PixelData": stored.clip(0, 2**15 - 1 - _INTERCEPT_HU, out=stored).astype(np.uint16)}
+
+
+def square_grid(grid: Grid, matrix: int) -> Grid:
+    """Return the same slices and field of view, in `matrix` x `matrix` square pixels."""
+    pixel_mm = max(grid.extent_mm[1:]) / matrix
+    return grid.centred((grid.shape[0], matrix, matrix), (grid.spacing_mm[0], pixel_mm, pixel_mm))
 
 
 def describe_pet(template: Dataset, volume: Volume, decay_correction: str, start: datetime) -> None:
+    """Add the PET Series module to a template. `start` is the decay reference."""
     put(
         template,
         **date_and_time("Series", start),  # the decay reference, never the time of writing
@@ -39,6 +72,7 @@ def describe_pet(template: Dataset, volume: Volume, decay_correction: str, start
 
 
 def injection_item(injection: Injection) -> Dataset:
+    """Return the item of RadiopharmaceuticalInformationSequence, with what is believed of the injection."""
     known: dict[str, object] = {
         "RadionuclideTotalDose": injection.dose_bq,
         "RadionuclideHalfLife": injection.half_life_s,
@@ -52,6 +86,7 @@ def injection_item(injection: Injection) -> Dataset:
 def frame_timing(
     acquired: datetime | None, duration_s: float | None, start: datetime, half_life_s: float | None, corrected: bool
 ) -> Attributes:
+    """Return one slice's times, and its DecayFactor if the values are corrected to `start`."""
     mean = acquired or start
     if duration_s:
         mean += timedelta(seconds=mean_time_s(duration_s, half_life_s) if half_life_s else duration_s / 2)
@@ -65,9 +100,10 @@ def frame_timing(
 
 
 def with_rising_reference_times(timings: list[Attributes]) -> list[Attributes]:
-    """dcm2niix of 2022 sorts slices by FrameReferenceTime, and fails where that falls along the normal.
+    """Give every slice the series' mean FrameReferenceTime, if it would fall from one slice to the next.
 
-    Such a series gets its mean time throughout. Each slice keeps its own AcquisitionTime and DecayFactor.
+    dcm2niix of 2022 sorts slices by it, and fails where it falls along the normal. Each slice keeps its own
+    AcquisitionTime and DecayFactor.
     """
     times_ms = np.array([timing["FrameReferenceTime"] for timing in timings], dtype=float)
     if (np.diff(times_ms) >= 0).all():
@@ -76,7 +112,7 @@ def with_rising_reference_times(timings: list[Attributes]) -> list[Attributes]:
 
 
 def pet_pixels(volume: Volume) -> Callable[[int, Array], Attributes]:
-    """Each slice gets a slope of its own, so that a hot bladder does not coarsen the rest."""
+    """Return the function that quantises a slice. Each gets its own slope, so that a hot bladder coarsens no other."""
     peaks: list[float] = []
     distinct = False
     for box in slabs(volume.grid):  # as a rule, the first settles it
@@ -100,6 +136,7 @@ def _peak(values: Array) -> float:
 
 
 def put_position_codes(template: Dataset, position: str) -> None:
+    """Add the codes for a patient position such as HFS, if it is known."""
     entry, posture = ENTRY.get(position[:2]), POSTURE.get(position[2:])
     if entry and posture:
         recumbent = code("102538003", "SCT", "recumbent")
