@@ -2,12 +2,10 @@
 
 import struct
 from collections.abc import Mapping
-from io import BytesIO
 from itertools import chain
 
-from pydicom.filereader import data_element_generator
-
-from petac_imaging.dicom.files.header import PARSE_ERRORS, Header
+from petac_imaging.dicom.files.elements import Splitter
+from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.writing.files import file_start
 from petac_service.cstore.link import Broken, Link
 from petac_service.cstore.store import Store
@@ -40,10 +38,7 @@ def _command(link: Link) -> Header:
     for piece in link.message(command=True):
         if len(encoded := encoded + piece) > LONGEST_COMMAND:
             raise Broken("a command is far too long")
-    try:
-        command = Header(data_element_generator(BytesIO(encoded), True, True))
-    except PARSE_ERRORS:
-        command = Header()
+    command = Header(Splitter(until=lambda tag: False)(encoded, 0, little_endian=True).elements)
     if None in map(command.number, ("CommandField", "MessageID", "CommandDataSetType")):
         raise Broken("a command cannot be read")
     return command

@@ -92,6 +92,14 @@ def test_a_vendors_private_time_counts_where_it_makes_sense(tmp_path, element, s
     assert_factor(read_one(tmp_path), factor(minutes))
 
 
+def test_ges_private_injection_time_raises_a_doubt_unless_the_public_one_is_that_of_the_assay(tmp_path):
+    injected, assayed = (
+        (*GE[:2], offset, "DT", f"20250101{time}") for offset, time in ((0x3B, "1010"), (0x39, "1000"))
+    )
+    assert series_with(tmp_path / "a", injected).facts.suv_factor is None
+    assert_factor(series_with(tmp_path / "b", injected, assayed), factor())
+
+
 def test_a_private_element_is_found_by_its_creator(tmp_path):
     another = (0x09, "SOMEONE ELSE", 0x0D, "DT", "20250101101000")
     assert_factor(series_with(tmp_path / "a", another, Manufacturer="GE MEDICAL SYSTEMS"), factor())

@@ -28,7 +28,7 @@ from petac_imaging.dicom.suv.evidence import Evidence, Supplied
 from petac_imaging.dicom.suv.tracer import EARLIEST_SCAN, radiopharmaceutical, usual_uptake
 
 _DATE_TIME, _TIME = "RadiopharmaceuticalStartDateTime", "RadiopharmaceuticalStartTime"
-_GE_INJECTION = (0x0009, "GEMS_PETD_01", 0x3B, "GE")
+_GE_INJECTION, _GE_ASSAY = ((0x0009, "GEMS_PETD_01", offset, "GE") for offset in (0x3B, 0x39))
 _PRIVATE_REFERENCES = ((0x0009, "GEMS_PETD_01", 0x0D, "GE"), (0x0071, "SIEMENS MED PT", 0x22, "SIEMENS"))
 _SET_UP = timedelta(minutes=30)  # the longest that a scanner opens a series before it acquires it
 _STUDY_SKEW = timedelta(minutes=10)  # StudyTime may come from another computer's clock
@@ -64,15 +64,15 @@ def read_timeline(
     scan = _ScanTimes(header, frames, half_life_s, dates_count=longest > DAY / 2)
     if supplied.uptake_min is not None:
         return _from_uptake(scan, timedelta(minutes=supplied.uptake_min), half_life_s, evidence)
+    if not scan.witnesses:
+        evidence.lack("SeriesTime", f"and {named('AcquisitionTime')} are missing, or placeholders", "--uptake-min")
+        return None
     injections = _injections(header, drug, supplied, scan)
     if not any(isinstance(one.key, str) for one in injections):
         if scan.dates_count:
             evidence.lack(_DATE_TIME, "is missing or zero, and this nuclide lasts for days", "--uptake-min")
         else:
             evidence.lack(_TIME, option="--injection-time")
-        return None
-    if not scan.witnesses:
-        evidence.lack("SeriesTime", f"and {named('AcquisitionTime')} are missing, or placeholders", "--uptake-min")
         return None
 
     shortest = EARLIEST_SCAN if supplied.injection_time else shortest
@@ -119,27 +119,29 @@ class _ScanTimes:
         implied = implied_references(header, frames, self.acquired, half_life_s) if self._to_start else {}
         if first and series and abs(series - first) <= ROUNDING and beds_share_one_time(frames):
             implied = dict.fromkeys(implied, first)  # the scan began then, even if its first bed positions are cut off
+        # The acquisition's witness is confirmed if two elements give its offset, or if it needs none.
         self._confirmed = len(implied) == 2 or not self._to_start
         worked_back = next(iter(implied.values()), first)
+        # How long after the decay reference the first slice was acquired, where that is certain.
         self.delay = first - worked_back if first and worked_back and self._confirmed else timedelta(0)
 
-        # A time that stands for the study, the series, the acquisition and its end alike was put there afterwards.
+        # No scanner gives one time to the study, the series, the acquisition and yet another event.
         clocks = {clock_of(one) if one else None for one in (series, first)}
         drug = radiopharmaceutical(header)
-        also = clocks & {self._content, drug.time(_TIME)} or beds_share_one_time(frames)
-        self.placeholders = {timedelta(0), self._study if clocks == {self._study} and also else None}
+        shared_further = clocks & {self._content, drug.time(_TIME)} or beds_share_one_time(frames)
+        self._placeholders = {timedelta(0), self._study if clocks == {self._study} and shared_further else None}
 
         keys: list[Key] = ["DecayCorrectionDateTime", *(header.private(*where) for where in _PRIVATE_REFERENCES)]
         self._stated = next(filter(None, (self._witness(key, header.date_time(key)) for key in keys)), None)
         self._series = self._witness("SeriesTime", series)
         self._acquisition = None
-        if first and clock_of(first) not in self.placeholders:
+        if first and clock_of(first) not in self._placeholders:
             how = ", back from AcquisitionTime" if implied else ""
             self._acquisition = self._witness(next(iter(implied), "AcquisitionTime"), worked_back, how)
         self.witnesses = [one for one in (self._stated, self._series, self._acquisition) if one]
 
     def _witness(self, key: Key, moment: datetime | None, how: str = "") -> _Witness | None:
-        if moment is None or clock_of(moment) in self.placeholders:
+        if moment is None or clock_of(moment) in self._placeholders:
             return None
         if self.anchor and not self.dates_count:
             moment = on_nearest_day(moment, self.anchor)
@@ -256,11 +258,12 @@ def _injections(header: Header, drug: Header, supplied: Supplied, scan: _ScanTim
     clock = drug.time(_TIME)
     # A time in UTC cannot be compared with the scanner's clock unless the header gives the zone of that clock too.
     zone_unknown = drug.text(_DATE_TIME)[-5:-4] in ("+", "-") and not drug.text("TimezoneOffsetFromUTC")
-    private = header.private(*_GE_INJECTION)
+    private, assayed = header.private(*_GE_INJECTION), header.date_time(header.private(*_GE_ASSAY))
+    dose_as_assayed = assayed and clock_of(assayed) == clock  # the public time then belongs to the dose, and stands
     moments: dict[Key, datetime | None] = {
         _DATE_TIME: None if zone_unknown and clock else drug.date_time(_DATE_TIME),
         _TIME: day + clock if day and clock else None,
-        private: header.date_time(private),
+        private: None if dose_as_assayed else header.date_time(private),
     }
     return [_Witness(key, moment) for key, moment in moments.items() if moment and clock_of(moment)]
 
