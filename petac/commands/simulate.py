@@ -5,22 +5,25 @@ import typer
 
 
 def command(
-    ct: Annotated[Path, typer.Option(help="Folder of CT volumes in HU, as NIfTI.", exists=True, file_okay=False)],
+    ct: Annotated[
+        list[Path], typer.Option(help="Folder of CT volumes in HU, as NIfTI; repeatable.", exists=True, file_okay=False)
+    ],
     count: Annotated[int, typer.Option(help="Number of exams.", min=3)],
     output: Annotated[Path, typer.Option("-o", "--out", help="Cohort folder. Exams already there are kept.")],
     hold_out: Annotated[
         list[str] | None,
-        typer.Option(help="A patient for validation and test only; repeatable. Default: every fifth."),
+        typer.Option(help="A patient for validation or test, in turn; repeatable. Default: every fifth."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a cohort of NAC, corrected PET and CT exams from real CTs and procedural anatomy."""
     from petac.bars import progress_bars
     from petac_training.simulation.exams import simulate_cohort
-    from petac_training.simulation.pieces import choose_held_out, read_pieces
+    from petac_training.simulation.real_cts import read_cts, split_patients
 
     with progress_bars() as progress:
-        pieces = read_pieces(ct, progress)
-        held_out = choose_held_out(pieces, hold_out)
-        simulate_cohort(pieces, held_out, count, output, seed, progress)
-    typer.echo(f"{count} exams in {output}. Held out: {', '.join(sorted(held_out)) or 'procedural anatomy only'}.")
+        cts = read_cts(ct, progress)
+        patients = split_patients(cts, hold_out)
+        simulate_cohort(cts, patients, range(count), output, seed, progress)
+    validation, test = (", ".join(patients[split]) or "procedural anatomy only" for split in ("validation", "test"))
+    typer.echo(f"{count} exams in {output}. For validation: {validation}. For test: {test}.")

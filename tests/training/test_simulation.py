@@ -5,14 +5,16 @@ import pytest
 
 from petac_imaging.nifti import write_nifti
 from petac_imaging.phantom.build import Build
-from petac_imaging.phantom.canvas import Canvas, canvas_grid
+from petac_imaging.phantom.canvas import Canvas, Organ, canvas_grid
 from petac_imaging.phantom.person import draw_person
 from petac_imaging.phantom.trunk import lung_share
-from petac_imaging.volume import Unit, Volume
+from petac_imaging.phantom.uptake import paint_uptake
+from petac_imaging.volume import Grid, Unit, Volume
 from petac_training.cohort import read_cohort
 from petac_training.simulation.exams import simulate_exam
 from petac_training.simulation.lungs import TISSUE_CM2, inflate, set_density
-from petac_training.simulation.pieces import patient_of, place, read_pieces
+from petac_training.simulation.posing import random_warp
+from petac_training.simulation.real_cts import patient_of, place, read_cts, split_patients
 from tests.support.command_line import petac
 
 
@@ -28,17 +30,55 @@ def test_a_ct_is_placed_at_its_own_level(low_mm):
     assert levels_mm.mean() == pytest.approx(low_mm + 140, abs=30)
 
 
-def test_every_real_ct_lands_on_the_region_that_its_name_gives(shared_data):
-    paths = sorted((shared_data / "ct").iterdir())
-    for path, piece in zip(paths, read_pieces(shared_data / "ct"), strict=True):
-        for region, level_mm in {"chest": 60, "abdomen": -130, "pelvis": -330}.items():
+CT_FOLDERS = ("ct", "ct-more", "ct-whole-body")
+
+
+@pytest.fixture(scope="module")
+def real_cts(shared_data):
+    return read_cts([shared_data / name for name in CT_FOLDERS])
+
+
+def test_every_real_ct_lands_on_the_region_that_its_name_gives(shared_data, real_cts):
+    paths = [path for name in CT_FOLDERS for path in sorted((shared_data / name).iterdir())]
+    assert [ct.patient for ct in real_cts if ct.arms_down] == ["sts-002", "sts-005"]
+    for path, ct in zip(paths, real_cts, strict=True):
+        for region, level_mm in {"chest": 60, "abdomen": -130, "pelvis": -330, "neck": 270, "head": 420}.items():
             if region in path.name:
-                assert piece.levels_mm[0] < level_mm < piece.levels_mm[-1], path.name
+                assert ct.levels_mm[0] < level_mm < ct.levels_mm[-1], path.name
 
 
 def test_files_of_one_patient_are_held_out_together():
     names = ["p-001-a.nii.gz", "p-001_chest.nii", "p-002.nii.gz", "anna.nii", "ct-bert.nii"]
     assert [patient_of(Path(name)) for name in names] == ["p-001", "p-001", "p-002", "anna", "ct-bert"]
+
+
+def test_validation_and_test_get_different_patients(real_cts):
+    patients = split_patients(real_cts, None)
+    assert sorted(patients["train"] + patients["validation"] + patients["test"]) == sorted(
+        {ct.patient for ct in real_cts}
+    )
+    assert patients["validation"] and patients["test"]
+
+
+def test_a_child_is_smaller_but_for_the_head():
+    canvas = Canvas.blank(canvas_grid(-500, 500))
+    draw_person(canvas, Build(arms_up=False), np.random.default_rng(7))
+    grid, sizes = Grid((110, 64, 64), (10.0, 10.0, 10.0)), []
+    for childhood in (0, 1):
+        warp = random_warp(canvas, grid, 0, 1.0, np.random.default_rng(0), childhood)
+        organs = warp(canvas.organs)
+        sizes.append([(organs == organ).sum() ** (1 / 3) for organ in (Organ.LIVER, Organ.BRAIN)])
+    assert np.divide(*sizes[::-1]) == pytest.approx([0.63, 0.9], abs=0.06)
+
+
+def test_marrow_takes_up_more_than_cortex_and_muscle():
+    canvas = Canvas.blank(canvas_grid(-660, -100))
+    draw_person(canvas, Build(), np.random.default_rng(7))
+    suv = np.mean([paint_uptake(canvas, "FDG", np.random.default_rng(seed)) for seed in range(4)], axis=0)
+    spine, thigh = (canvas.z > -230) & (np.abs(canvas.x) < 15), canvas.z < -560
+    marrow, cortex = spine & (canvas.hu > 150) & (canvas.hu < 250), thigh & (canvas.hu > 1000)
+    muscle = thigh & (np.abs(canvas.hu - 45) < 10)
+    assert suv[marrow].mean() / 2 > suv[muscle].mean() > 3 * suv[cortex].mean()
 
 
 def test_the_command_holds_out_whole_patients_and_repeats_itself(tmp_path):
@@ -86,13 +126,13 @@ def test_fuller_lungs_are_larger_and_lighter():
     assert growth * thinning == pytest.approx(1, abs=0.1)  # the same tissue
 
 
-def test_the_real_chests_hold_about_the_lung_tissue_that_is_simulated(shared_data):
-    chests = [piece for piece in read_pieces(shared_data / "ct") if piece.levels_mm[0] < 0 < piece.levels_mm[-1] - 150]
+def test_the_real_chests_hold_about_the_lung_tissue_that_is_simulated(real_cts):
+    chests = [ct for ct in real_cts if ct.levels_mm[0] < 0 < ct.levels_mm[-1] - 150]
     assert len(chests) >= 4
     tissue_cm2 = []
-    for piece in chests:
-        lung = (piece.inside > 0.99) & (piece.hu < -350)
-        tissue_cm2.append(lung.sum(axis=(1, 2)).max() * 0.4**2 * (1 + np.median(piece.hu[lung]) / 1000))
+    for ct in chests:
+        lung = (ct.inside > 0.99) & (ct.hu < -350)
+        tissue_cm2.append(lung.sum(axis=(1, 2)).max() * 0.4**2 * (1 + np.median(ct.hu[lung]) / 1000))
     assert np.median(tissue_cm2) == pytest.approx(TISSUE_CM2, rel=0.2)
 
 

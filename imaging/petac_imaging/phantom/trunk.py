@@ -84,7 +84,7 @@ def draw_organs(canvas: Canvas, build: Build, space: Shape, rng: np.random.Gener
         organ(tuple(centre), (26, 25, 54), 32, Organ.KIDNEY, 0)
         organ(tuple(centre - (side * 10, 6, 0)), (8, 8, 15), 5, Organ.URINE, 1)
         canvas.paint(canvas.rod((side * 30, 28, -150), (side * 58, 5, -300), 12, 21), build.muscle_hu, Organ.NONE)
-        if rng.random() < 0.4:
+        if rng.random() < 0.7:
             ureter = canvas.rod((side * 42, 15, rng.uniform(-260, -150)), (side * 36, -5, rng.uniform(-330, -270)), 4)
             canvas.paint(ureter, 10, Organ.URINE)
     organ((0, 8, -392), (24, 24, 24), 38, Organ.VISCERA, 2)

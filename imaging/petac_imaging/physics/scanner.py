@@ -23,6 +23,8 @@ class Protocol:
     scatter_fraction: float = 0.1  # in a trunk slice; thinner parts scatter less
     scatter_fwhm_mm: float = 140.0
     scatter_shading: float = 0.6  # 0: scatter follows the activity's projection; 1: the attenuated projection
+    scatter_subtracted: float = 0.0  # the share of the scatter that the NAC's reconstruction models
+    sharpening_steps: int = 0  # of deconvolution, which stands in for resolution modelling
     oblique_fwhm_mm: float = 0.0  # how far the oblique lines of a 3D scanner mix attenuation between slices
     iterations: int = 2
     subsets: int = 10
@@ -31,9 +33,18 @@ class Protocol:
 
 
 def acquire(
-    suv: Volume, mu: Volume, protocol: Protocol, rng: np.random.Generator, sensitivity: Array | None = None
+    suv: Volume,
+    mu: Volume,
+    protocol: Protocol,
+    rng: np.random.Generator,
+    sensitivity: Array | None = None,
+    map_error: Array | None = None,
 ) -> tuple[Volume, Volume]:
-    """The NAC and the fully corrected image from the same counts. `sensitivity` is relative, for each slice."""
+    """Return the NAC and the fully corrected image from the same counts.
+
+    `sensitivity` is relative, for each slice. `map_error` is one slice in 1/cm that the correction adds to every
+    slice of the true attenuation.
+    """
     spacing_mm = suv.grid.spacing_mm
     angles = 80 if protocol.tof_fwhm_mm is None else 48  # time of flight needs fewer
     system = projector(suv.grid.shape[2], spacing_mm[2], angles, protocol.subsets, protocol.tof_fwhm_mm)
@@ -52,7 +63,10 @@ def acquire(
     measured = (rng.poisson((trues + scatter + randoms) * counts_per_unit) / counts_per_unit).astype(np.float32)
 
     radius_mm = protocol.field_radius_mm
-    nac = osem(system, measured, protocol.iterations, background=randoms, field_radius_mm=radius_mm)
+    modelled = randoms + protocol.scatter_subtracted * scatter if protocol.scatter_subtracted else randoms
+    nac = osem(system, measured, protocol.iterations, background=modelled, field_radius_mm=radius_mm)
+    if map_error is not None:
+        survival = survival * np.exp(-system.line_integrals(system.columns(map_error[None])))
     ac = osem(
         system,
         measured,
@@ -66,7 +80,12 @@ def acquire(
 
 def _filtered(system: Projector, columns: Array, protocol: Protocol, like: Volume) -> Volume:
     axial_mm, in_plane_mm = protocol.filter_mm
-    return like.with_array(smooth(system.image(columns), (axial_mm, in_plane_mm, in_plane_mm), like.grid.spacing_mm))
+    spacing_mm, blur_mm = like.grid.spacing_mm, protocol.resolution_mm + 2
+    image = blurred = system.image(columns)
+    for _ in range(protocol.sharpening_steps):  # Richardson and Lucy's steps give the same overshoot at edges
+        ratio = blurred / (smooth(image, blur_mm, spacing_mm) + 1e-12)
+        image = image * smooth(ratio, blur_mm, spacing_mm)
+    return like.with_array(smooth(image, (axial_mm, in_plane_mm, in_plane_mm), spacing_mm))
 
 
 def _scatter(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv: Volume) -> Array:

@@ -7,50 +7,59 @@ from scipy import ndimage
 
 from petac_imaging.body import filled, in_plane
 from petac_imaging.phantom.build import Build, random_build
-from petac_imaging.phantom.canvas import Canvas, Organ, canvas_grid
+from petac_imaging.phantom.canvas import VOXEL_MM, Canvas, Organ, canvas_grid
 from petac_imaging.phantom.head import SCALP
 from petac_imaging.phantom.limbs import draw_arms, draw_hip_prosthesis
 from petac_imaging.phantom.person import draw_person
 from petac_imaging.phantom.trunk import cavity, spine_y
 from petac_imaging.volume import AIR_HU
 from petac_training.simulation.lungs import add_fluid, inflate, set_density
-from petac_training.simulation.pieces import Piece
+from petac_training.simulation.real_cts import RealCt
 
 _ARMPIT_MM = 85.0
 _SKULL_MM = 360.0
-_SEAM_MM = 14.0
+SEAM_MM = 14.0  # over this length a real CT fades into the procedural body
 
 
-def draw_anatomy(low_mm: float, high_mm: float, piece: Piece | None, rng: np.random.Generator) -> tuple[Canvas, Build]:
+def draw_anatomy(
+    low_mm: float, high_mm: float, ct: RealCt | None, rng: np.random.Generator, childhood: float = 0.0
+) -> tuple[Canvas, Build]:
+    """Draw one person at an adult's size. `childhood` runs from 0 for an adult to 1 for a child of five."""
     canvas = Canvas.blank(canvas_grid(low_mm, high_mm))
     build = random_build(rng)
-    if piece is not None:
-        build = replace(build, fat_mm=piece.fat_mm, breast_mm=0.0, arms_up=bool(rng.random() < 0.7))
-        _fit_to(canvas, build, piece)
+    build = replace(build, fat_mm=build.fat_mm * (1 - 0.6 * childhood), breast_mm=build.breast_mm * (childhood < 0.4))
+    if ct is not None:
+        canvas.z = ct.level_at(canvas.z)
+        # Real shoulders are kept wherever the scan shows them. Elsewhere procedural arms may lie beside the body.
+        own_shoulders = min(canvas.z.max(), ct.levels_mm[-1] - 140) > _ARMPIT_MM
+        arms_up = not ct.arms_down and (own_shoulders or rng.random() < 0.65)
+        build = replace(build, fat_mm=ct.fat_mm, breast_mm=0.0, arms_up=arms_up)
+        _fit_to(canvas, build, ct)
     draw_person(canvas, build, rng)
-    if piece is not None:
-        _join(canvas, build, piece, rng)
-    # Fat presses on the lungs, and the procedural ones are drawn at a deeper breath than most of the CTs show.
-    inflate(canvas, rng.normal(0.5 - build.fat_mm / 7 - 5.5 * (piece is None), 4.5))
-    if not build.arms_up:
+    if ct is not None:
+        _join(canvas, build, ct, rng)
+    # Fat presses on the lungs, and the procedural ones are drawn at a deeper breath than the CTs show.
+    inflate(canvas, rng.normal(-5 - build.fat_mm / 7, 4.5) if ct is None else rng.normal(-1, 3.5))
+    if not (build.arms_up or (ct and ct.arms_down)):
         draw_arms(canvas, build, rng)
-    if rng.random() < (0.1 if piece is None else 0.4):
+    if not childhood and rng.random() < (0.1 if ct is None else 0.2):
         _fatten(canvas, build, rng)
-    set_density(canvas, rng)
+    canvas.hu -= 0.25 * childhood * np.maximum(canvas.hu - 60, 0)
+    set_density(canvas, rng, 1 + 0.4 * childhood)
     add_fluid(canvas, rng)
-    if rng.random() < 0.05:
+    if not childhood and rng.random() < 0.05:
         draw_hip_prosthesis(canvas, rng.choice([-1, 1]))
     return canvas, build
 
 
-def _fit_to(canvas: Canvas, build: Build, piece: Piece) -> None:
+def _fit_to(canvas: Canvas, build: Build, ct: RealCt) -> None:
     """Stretch each slice's coordinates so that the procedural skin and organs fall on the real ones."""
-    levels_mm = piece.levels_mm
+    levels_mm = ct.levels_mm
     # Between the armpits and the skull the outline depends on the arms, so it is no guide.
-    usable = ((levels_mm < _ARMPIT_MM) | ((levels_mm > _SKULL_MM) & (levels_mm < 440))) & (piece.outline[:, 2] > 30)
+    usable = ((levels_mm < _ARMPIT_MM) | ((levels_mm > _SKULL_MM) & (levels_mm < 440))) & (ct.outline[:, 2] > 30)
     if not usable.any():
         return
-    levels_mm, real = levels_mm[usable], ndimage.gaussian_filter1d(piece.outline[usable], 2, axis=0, mode="nearest")
+    levels_mm, real = levels_mm[usable], ndimage.gaussian_filter1d(ct.outline[usable], 2, axis=0, mode="nearest")
     skin = np.concatenate([build.skin(), SCALP])
     drawn = np.stack([np.interp(levels_mm, skin[:, 0], column) for column in skin.T[1:]], axis=1)
     beyond_mm = np.maximum(np.maximum(levels_mm[0] - canvas.z, canvas.z - levels_mm[-1]), 0)
@@ -62,36 +71,44 @@ def _fit_to(canvas: Canvas, build: Build, piece: Piece) -> None:
         coordinate += np.interp(canvas.z, levels_mm, drawn[:, axis])
 
 
-def _join(canvas: Canvas, build: Build, piece: Piece, rng: np.random.Generator) -> None:
-    levels_mm = piece.levels_mm
-    _, here, there = np.intersect1d(np.rint(canvas.z.ravel()), np.rint(levels_mm), return_indices=True)
+def _join(canvas: Canvas, build: Build, ct: RealCt, rng: np.random.Generator) -> None:
+    """Put the real CT in place of the procedural body, whose organs still say where the uptake goes."""
+    levels_mm = ct.levels_mm
+    positions_mm = canvas.grid.origin_mm[2] + VOXEL_MM * np.arange(canvas.grid.shape[0])
+    _, here, there = np.intersect1d(np.rint(positions_mm), np.rint(ct.positions_mm), return_indices=True)
     if not here.size:
         return
-    z, hu, inside = canvas.z[here], piece.hu[there], piece.inside[there]
+    z, hu, inside = canvas.z[here], ct.hu[there], ct.inside[there]
     depth_mm = np.minimum(z - levels_mm[0], levels_mm[-1] - z)
-    if not build.arms_up:
-        # The real CTs have raised arms. Keep the trunk below them, and the skull without them.
-        depth_mm = np.minimum(depth_mm, np.maximum(_ARMPIT_MM + _SEAM_MM - z, z - 300))
+    if not (build.arms_up or ct.arms_down):
+        # This CT has raised arms. Keep the trunk below them, and the skull without them.
+        depth_mm = np.minimum(depth_mm, np.maximum(_ARMPIT_MM + SEAM_MM - z, z - 300))
         arm = (z > 300) & (np.abs(canvas.x[here]) > 95)
         hu, inside = np.where(arm, AIR_HU, hu), np.where(arm, 0, inside)
 
     # Most of the CTs have contrast agent, which a PET patient has not.
     box, in_cavity_mm = cavity(canvas, build)
     viscera = np.zeros(canvas.grid.shape, bool)
-    viscera[box] = in_cavity_mm > 12
-    viscera = viscera[here] & (z > -210) & (np.hypot(canvas.x[here], np.minimum(canvas.y[here] - spine_y(z), 0)) > 30)
-    hu = np.where(viscera & (hu > 45), 45 + 0.06 * (hu - 45), hu)
-    hu = np.where(hu > 100, 100 + (hu - 100) * rng.uniform(0.8, 1.25), hu)
+    viscera[box] = in_cavity_mm > 6
+    off_spine = np.hypot(canvas.x[here], np.minimum(canvas.y[here] - spine_y(z), 0)) > 30
+    viscera = viscera[here] & off_spine
+    hu = np.where(viscera & (hu > 45) & ~ct.skeleton[there], 45 + 0.06 * (hu - 45), hu)
+    hu = np.where(hu > 100, 100 + (hu - 100) * rng.uniform(0.85, 1.3), hu)
+    # Where the procedural lungs lie, the real body may have liver or heart.
+    unlabelled = viscera & (canvas.organs[here] == Organ.NONE) & (z > -90) & (z < 170)
+    liver = (canvas.x[here] < -25) & (z < 30)
+    canvas.organs[here] = np.where(unlabelled, np.where(liver, Organ.LIVER, Organ.BLOOD), canvas.organs[here])
     hu += inside * (np.abs(hu) < 150) * rng.normal(-4, 8)
 
-    share = np.clip(depth_mm / _SEAM_MM, 0, 1)
+    share = np.clip(depth_mm / SEAM_MM, 0, 1)
     canvas.hu[here] += share * (hu - canvas.hu[here])
     canvas.inside[here] += share * (inside - canvas.inside[here])
-    skull = here[((z > 395) & (share == 1)).ravel()]
+    skull = here[((z > 372) & (share > 0.5)).ravel()]
     if skull.size:
         bone = canvas.hu[skull] > 150
         brain = filled(bone, in_plane(canvas.grid)) & ~bone & (np.abs(canvas.x[skull]) < 80)
-        canvas.organs[skull] = np.where(brain, Organ.BRAIN, Organ.NONE)
+        enclosed = (brain.sum(axis=(1, 2), keepdims=True) * VOXEL_MM**2 > 4000) | (canvas.z[skull] > 440)
+        canvas.organs[skull] = np.where(enclosed, np.where(brain, Organ.BRAIN, Organ.NONE), canvas.organs[skull])
 
 
 def _fatten(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:

@@ -35,27 +35,28 @@ def inflate(canvas: Canvas, by_mm: float) -> None:
         array[moved] = ndimage.map_coordinates(array, sources, order=order, mode="nearest")
 
 
-def set_density(canvas: Canvas, rng: np.random.Generator) -> None:
+def set_density(canvas: Canvas, rng: np.random.Generator, tissue_factor: float = 1.0) -> None:
+    """Give the lungs the density that goes with their size. A child's hold more tissue for it."""
     lung = lung_share(canvas)
     if lung.sum() < _LEAST_VOXELS:
         return
     # A slab that holds only the tip of a lung says little of its width: three usual slices are counted in.
     widest_slices = np.interp(canvas.z, *_SHARE_OF_WIDEST).sum()
     area_cm2 = (lung.sum() * VOXEL_MM**2 / 100 + 3 * _USUAL_AREA_CM2) / (widest_slices + 3)
-    density = np.clip(TISSUE_CM2 / area_cm2 * np.exp(rng.normal(0, 0.14)), 0.1, 0.45)
+    density = tissue_factor * np.clip(TISSUE_CM2 / area_cm2 * np.exp(rng.normal(0, 0.14)), 0.1, 0.45)
     change_hu = AIR_HU * (1 - density) - np.median(canvas.hu[lung > 0.99]) + rng.uniform(0, 30) * canvas.noise(rng, 70)
     canvas.hu += lung * change_hu * (canvas.hu > -975)
     np.maximum(canvas.hu, AIR_HU, out=canvas.hu)
 
 
 def add_fluid(canvas: Canvas, rng: np.random.Generator) -> None:
-    """To three in ten: an effusion, a missing lung or a consolidation."""
-    if (draw := rng.random()) >= 0.3:
+    """Give one in five an effusion, a missing lung or a consolidation."""
+    if (draw := rng.random()) >= 0.2:
         return
     side = rng.choice([-1, 1]) * canvas.x > 0
-    if draw < 0.12:
+    if draw < 0.08:
         fluid_mm = canvas.y - rng.uniform(15, 70) - 0.2 * canvas.z - 99 * (~side & (rng.random() < 0.6))
-    elif draw < 0.15:
+    elif draw < 0.1:
         fluid_mm = np.where(side, 99, -99)
     else:
         fluid_mm = 14 * (canvas.noise(rng, 55) - rng.uniform(0.8, 1.8)) - 99 * ~side

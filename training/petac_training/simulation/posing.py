@@ -21,22 +21,34 @@ class Warp:
         return ndimage.map_coordinates(array, self.indices, order=order, cval=outside)
 
     def sharply(self, array: Array, outside: float) -> Array:
-        """Less the blur of the interpolation, a sixth of a voxel squared. Nothing comes out below `outside`."""
+        """Warp without the blur of the interpolation, a sixth of a voxel squared. No value falls below `outside`."""
         return np.maximum(self(array - ndimage.laplace(array, mode="nearest") / 12, outside), outside)
 
 
-def random_warp(canvas: Canvas, grid: Grid, level_mm: float, stretch: float, rng: np.random.Generator) -> Warp:
-    """`level_mm` of the canvas comes to the middle of the scan, and 1 mm of the scan covers `stretch` mm of it."""
+def child_size(level_mm: Array | float, childhood: float) -> Array:
+    """Return a child's size over an adult's at each level. At five the legs are 0.55 as long, and the head 0.9."""
+    return 1 - childhood * np.interp(level_mm, [-520, -380, 200, 330], [0.45, 0.37, 0.37, 0.1]).astype(np.float32)
+
+
+def random_warp(
+    canvas: Canvas, grid: Grid, middle_mm: float, stretch: float, rng: np.random.Generator, childhood: float = 0.0
+) -> Warp:
+    """Draw a pose. `middle_mm` of the canvas comes to the middle of the scan, and an adult shrinks by `stretch`."""
     voxel_mm = grid.spacing_mm[0]
     z, y, x = ((axis - axis.mean()).astype(np.float32) * voxel_mm for axis in np.indices(grid.shape, sparse=True))
+    on_canvas_mm = canvas.grid.origin_mm[2] + VOXEL_MM * np.arange(canvas.grid.shape[0])
+    in_scanner_mm = np.cumsum(child_size(canvas.z.ravel(), childhood)) * VOXEL_MM / stretch
+    along_mm = np.interp(z + np.interp(middle_mm, on_canvas_mm, in_scanner_mm), in_scanner_mm, on_canvas_mm)
+    level_mm = np.interp(along_mm, on_canvas_mm, canvas.z.ravel())
     # Heads differ less in size and shape than trunks do.
-    freedom = np.interp(level_mm + stretch * z, [200, 330], [1, 0.5]).astype(np.float32)
-    size, flatness = rng.normal(0.01, 0.075), rng.normal(0, 0.055)
+    freedom = np.interp(level_mm, [200, 330], [1, 0.5]).astype(np.float32)
+    width = np.maximum(child_size(level_mm, childhood), 1 - 0.39 * childhood)
+    size, flatness = rng.normal(-0.005, 0.075), rng.normal(0, 0.05)
     lean = 8 / max(grid.extent_mm[0], 250)
-    x = (x - rng.normal(0, 10) - rng.normal(0, lean) * z) * np.exp(-freedom * (size + flatness))
-    y = (y - rng.normal(0, 22) - rng.normal(0, lean) * z) * np.exp(-freedom * (size - flatness))
+    x = (x - rng.normal(0, 10) - rng.normal(0, lean) * z) * np.exp(-freedom * (size + flatness)) / width
+    y = (y - rng.normal(0, 22) - rng.normal(0, lean) * z) * np.exp(-freedom * (size - flatness)) / width
     roll = rng.normal(0, 0.05)
-    positions_mm = (level_mm + stretch * z, y + roll * x, x - roll * y)
+    positions_mm = (along_mm, y + roll * x, x - roll * y)
     coarse_mm, fine_mm = rng.uniform(2, 8), rng.uniform(0.5, 3.2)
     indices = np.empty((3, *grid.shape), np.float32)
     for axis, position_mm in enumerate(positions_mm):
@@ -75,8 +87,12 @@ def add_lesions(
             continue
         site = "lung" if hu[centre] < -400 else "bone" if hu[centre] > 130 else "soft tissue"
         cold = np.clip(depth - rng.uniform(2, 9), 0, 1) * 0.85
-        suv[box] += share * (log_uniform(rng, 2.5, 45) * np.exp(0.2 * lumps) * (1 - cold) - suv[box])
-        hu[box] += share * (np.maximum(hu[box], 30) - hu[box])
+        around = float(np.median(suv[box]))
+        height = log_uniform(rng, 1.2, 6) if rng.random() < 0.55 else log_uniform(rng, 5, 45)
+        suv[box] += share * ((around + height) * np.exp(0.2 * lumps) * (1 - cold) - suv[box])
+        # A small lesion in the lung need not be solid, and breathing spreads it out.
+        solid = 1 if diameter_mm > 25 else rng.uniform(-0.2, 1.2)
+        hu[box] += np.clip(solid, 0, 1) * share * (np.maximum(hu[box], 30) - hu[box])
         records[len(records) + 1] = {"site": site, "diameter_mm": round(diameter_mm, 1)}
         labels[box][share > 0.5] = len(records)
     return labels, records

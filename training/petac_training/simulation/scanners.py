@@ -7,25 +7,28 @@ from petac_imaging.physics.scanner import Protocol
 from petac_imaging.physics.table import Table
 from petac_imaging.volume import Array
 
-SCANNER_TYPES = {"2D": 0.33, "3D": 0.32, "time of flight": 0.35}
+SCANNER_TYPES = {"2D": 0.24, "3D": 0.3, "time of flight": 0.46}
 
 
 def random_protocol(scanner_type: str, rng: np.random.Generator) -> Protocol:
+    """Draw the acquisition and the reconstruction of one scan on a scanner of one of `SCANNER_TYPES`."""
     septa, timed = scanner_type == "2D", scanner_type == "time of flight"
-    # Some vendors subtract scatter from the NAC too, which leaves about as little as septa do.
-    little_scatter = septa or rng.random() < 0.15
     # Older scanners subtract randoms beforehand. The others model them, which slows convergence and leaves a wide halo.
     randoms = log_uniform(rng, 0.3, 4) if rng.random() < 0.75 else 0.0
     subsets = [8, 12, 16] if timed else [16, 20, 20] if randoms > 0.6 else [8, 10, 16, 20]
     counts = log_uniform(rng, 1.5e5, 1.5e6) if septa else log_uniform(rng, 1.5e5, 5e6)
+    if timed and rng.random() < 0.2:  # a long axial field of view
+        counts = log_uniform(rng, 5e6, 5e7)
     return Protocol(
-        tof_fwhm_mm=float(rng.choice([32, 45, 58, 80, 95])) if timed else None,
+        tof_fwhm_mm=float(rng.choice([30, 45, 58, 82])) if timed else None,
         resolution_mm=rng.uniform(1.0, 6.5),  # the voxels of 5 mm add their own blur
         counts=counts * (1 + randoms / 3),
         randoms_per_true=randoms,
-        scatter_fraction=rng.uniform(0.03, 0.22) if little_scatter else rng.uniform(0.22, 0.45),
-        scatter_fwhm_mm=rng.uniform(80, 280),
+        scatter_fraction=rng.uniform(0.05, 0.22) if septa else rng.uniform(0.22, 0.45),
+        scatter_fwhm_mm=rng.uniform(110, 280),  # single scatter in STIR is most like 200
         scatter_shading=rng.uniform(0, 1),
+        scatter_subtracted=rng.uniform(0.75, 1.05) if rng.random() < 0.17 else 0.0,
+        sharpening_steps=int(rng.integers(2, 7)) if not septa and rng.random() < 0.3 else 0,
         oblique_fwhm_mm=rng.uniform(0, 4) if septa else rng.uniform(3, 16),
         iterations=int(rng.choice([3, 4] if randoms > 1.2 and not timed else [2, 2, 3])),
         subsets=int(rng.choice(subsets)),
@@ -35,6 +38,7 @@ def random_protocol(scanner_type: str, rng: np.random.Generator) -> Protocol:
 
 
 def random_table(rng: np.random.Generator, head_rest: bool) -> Table:
+    """Draw a head rest, or a cradle that may carry a board, an insert and a blanket."""
     if head_rest:
         return Table(rng.uniform(85, 115), rng.uniform(50, 95), 5, rng.uniform(2, 12), rng.uniform(2, 7))
 
@@ -55,7 +59,7 @@ def random_table(rng: np.random.Generator, head_rest: bool) -> Table:
 
 
 def bed_sensitivity(slices: int, slice_mm: float, rng: np.random.Generator) -> Array:
-    """Overlapping bed positions leave dips between them, and the first and last slices of a scan see little."""
+    """Return each slice's relative sensitivity, which dips between bed positions and at the ends of a scan."""
     z_mm = np.arange(slices) * slice_mm
     period_mm = rng.uniform(90, 220)
     dips = 1 - rng.uniform(0, 0.65) * np.abs(2 * ((z_mm / period_mm + rng.random()) % 1) - 1) ** 2
