@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.wrong_results import WRONG_MAPS, noise, shuffled, spoilt
-from petac_models.correction import check_result, check_scan
+from benchmarks.wrong_results import WRONG_INPUTS, WRONG_MAPS, checks_of, spoilt
+from petac_models.correction import check_scan
 from petac_models.model import load_model
 from petac_training.cohort import read_cohort
 
@@ -29,15 +29,16 @@ def main() -> None:
     for exam in read_cohort(given.cohort, given.split)[: given.count]:
         nac = exam.volume("nac")
         prediction = model.predict(nac, exam.facts)
-        inputs = {"corrected PET": exam.volume("ac"), "noise": noise(nac), "shuffled slices": shuffled(nac)}
-        found["good scan"].append(check_scan(card, nac) + check_result(card, prediction, exam.facts))
+        found["good scan"].append(check_scan(card, nac) + checks_of(card, prediction, exam.facts))
+        inputs = {"corrected PET": exam.volume("ac")} | {case: spoil(nac) for case, spoil in WRONG_INPUTS.items()}
         for case, volume in inputs.items():
             checks = check_scan(card, volume)
             if all(check.passed for check in checks):
-                checks += check_result(card, model.predict(volume, exam.facts), exam.facts)
+                checks += checks_of(card, model.predict(volume, exam.facts), exam.facts)
             found[case].append(checks)
         for fault in WRONG_MAPS:
-            found[fault].append(check_result(card, spoilt(prediction, fault), exam.facts))
+            if wrong := spoilt(prediction, fault):
+                found[fault].append(checks_of(card, wrong, exam.facts))
 
     print("| Case | Stopped | First by |\n|---|---|---|")
     for case, scans in found.items():

@@ -9,23 +9,23 @@ import numpy as np
 
 from petac_imaging.cores import all_cores
 from petac_imaging.facts import ScanFacts
-from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resample_deferred, scaled
+from petac_imaging.resample import resample_deferred
 from petac_imaging.volume import AIR_HU, Unit, Volume, mapped
 from petac_models.bundles.card import Card
-from petac_models.bundles.objections import objections
+from petac_models.bundles.objections import objections, simulated_only
 from petac_models.checks.check import Check, first_failure, run_checks
 from petac_models.checks.result import RESULT_CHECKS, CoarseResult
 from petac_models.checks.scan import SCAN_CHECKS, CoarseScan
-from petac_models.model import Model, Prediction
+from petac_models.model import Model
+from petac_models.uptake import Uptake
 
 
 @dataclass(frozen=True)
 class Correction:
-    """On the NAC's grid, and deferred. `overridden` holds each objection of the card that the caller set aside."""
+    """The images, deferred and on the NAC's grid. `overridden` holds each objection that the caller set aside."""
 
     sct: Volume | None
     ac: Volume | None
@@ -56,8 +56,11 @@ def correct(
     progress: Progress = no_progress,
     enforce: bool = True,
 ) -> Correction:
-    """`override` accepts a scan outside the card, never one that fails a check. `enforce=False` reports failed checks
-    instead of refusing, for evaluation. `scale` is a site's Bq/mL for one proportional unit of the corrected PET.
+    """Check a NAC, run the model on it, and return the checked images. A failed check raises `Stopped`.
+
+    `override` accepts a scan outside the card, never one that fails a check. `enforce=False` reports failed checks
+    instead of raising, for evaluation. `scale` is a site's Bq/mL for one proportional unit of the corrected PET.
+    `table` takes the place of the usual table.
     """
     card = model.card
     if missing := [output for output in outputs if output not in card.outputs]:
@@ -65,9 +68,8 @@ def correct(
     outside = objections(card, nac.unit, nac.grid, facts)
     if outside and not override:
         raise outside[0]
-
-    if table and "sct" not in card.outputs:
-        raise Refusal("bad_option", f"Model {card.name} gives no synthetic CT to put a table under. Leave it out.")
+    if table and (card.correction == "direct" or "sct" not in card.outputs):
+        raise Refusal("bad_option", f"Model {card.name} does not correct through a synthetic CT. Leave the table out.")
 
     overridden = tuple(one.message for one in outside)
     timings_s: dict[str, float] = {}
@@ -79,14 +81,17 @@ def correct(
         prediction = model.predict(nac, facts, progress)
     progress("checks", 0, 1)
     with _timed("checks", timings_s):
-        checks += check_result(card, prediction, facts)
+        result = CoarseResult(Uptake(card.correction, prediction, facts.prone), facts)
+        checks += check_result(card, result)
+        span_mm = result.span_from_lungs_mm() if prediction.sct and card.scope.regions else None
+        notes = (*prediction.notes, *simulated_only(card, facts, span_mm))
     progress("checks", 1, 1)
     with _timed("correction", timings_s):
         sct = _synthetic_ct(prediction.sct, nac) if prediction.sct and "sct" in outputs else None
-        ac = _corrected(card.correction, nac, prediction, facts) if "ac" in outputs else None
+        ac = result.uptake.corrected(nac, table) if "ac" in outputs else None
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
             ac = mapped(ac, lambda values: values * np.float32(scale), Unit.BQ_PER_ML)
-    correction = Correction(sct, ac, tuple(checks), prediction.notes, overridden, timings_s)
+    correction = Correction(sct, ac, tuple(checks), notes, overridden, timings_s)
     if enforce:
         _stop_if_failed(correction)
     return correction
@@ -97,9 +102,8 @@ def check_scan(card: Card, nac: Volume) -> list[Check]:
     return run_checks(SCAN_CHECKS, CoarseScan(nac), card.checks)
 
 
-def check_result(card: Card, prediction: Prediction, facts: ScanFacts) -> list[Check]:
+def check_result(card: Card, result: CoarseResult) -> list[Check]:
     """Run the card's checks of what the network made of the image."""
-    result = CoarseResult(prediction, lambda: _corrected(card.correction, prediction.nac, prediction, facts), facts)
     return run_checks(RESULT_CHECKS, result, card.checks)
 
 
@@ -109,18 +113,8 @@ def _stop_if_failed(correction: Correction) -> None:
 
 
 def _synthetic_ct(sct: Volume, nac: Volume) -> Volume:
-    """Linear interpolation would blur skin and lungs more than a real CT on this grid does."""
+    """Return the CT on the NAC's grid. Linear interpolation would blur skin and lungs more than a real CT does."""
     return mapped(resample_deferred(sct, nac.grid, cubic=True), lambda hu: np.maximum(hu, AIR_HU))
-
-
-def _corrected(route: str, nac: Volume, prediction: Prediction, facts: ScanFacts) -> Volume:
-    """On the grid of `nac`. But for the direct route, its fine detail is that image's own."""
-    if route == "direct" and prediction.pet:
-        return resample_deferred(prediction.pet, nac.grid)
-    if route == "ratio" and prediction.log_ratio:
-        return scaled(nac, mapped(prediction.log_ratio, np.exp), prediction.offset)
-    assert prediction.sct, "a card's channels always suit its route"
-    return correct_by_physics(nac, prediction.sct, facts.prone)
 
 
 @contextmanager

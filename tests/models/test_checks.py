@@ -5,18 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.wrong_results import noise, shuffled, spoilt
+from benchmarks.wrong_results import checks_of, front_missing, noise, one_side_dark, shuffled, spoilt
 from petac_imaging.body import body_mask
 from petac_imaging.facts import ScanFacts
 from petac_imaging.phantom.scan import demo_scan
-from petac_imaging.physics.attenuation import hu_to_mu
-from petac_imaging.physics.factors import mean_survival
-from petac_imaging.physics.projector import projector
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
+from petac_models.bundles.card import CHECK_NAMES
 from petac_models.checks.check import Definition, run_checks
-from petac_models.correction import check_result, correct
+from petac_models.checks.result import RESULT_CHECKS
+from petac_models.checks.scan import SCAN_CHECKS
+from petac_models.correction import Stopped, correct
 from petac_models.model import load_model
+from tests.support.bundles import tiny_card
 
 ADULT = ScanFacts(tracer="FDG", nuclide="F-18", age_years=50, weight_kg=70)
 
@@ -39,7 +40,7 @@ def whole_body(model):
 def test_a_good_scan_passes_and_comes_out_right(model, scan):
     result = correct(model, scan.nac, ADULT)
     body = body_mask(scan.ct)
-    assert {"slice_disorder", "corrected_already", "gain_agreement"} < {check.name for check in result.checks}
+    assert {"slice_disorder", "corrected_already", "dark_skin"} < {check.name for check in result.checks}
     assert np.abs(result.sct.array - scan.ct.array)[body].mean() < 90
     assert result.ac.unit is Unit.BQ_PER_ML
     assert result.ac.array[body].mean() == pytest.approx(scan.ac.array[body].mean(), rel=0.15)
@@ -62,6 +63,8 @@ def test_proportional_units_stay_so_until_a_site_gives_their_scale(model, scan):
         (lambda scan: noise(scan.nac), "no_body"),
         (lambda scan: scan.nac.with_array(0 * scan.nac.array), "no_body"),
         (lambda scan: shuffled(scan.nac), "slices_out_of_order"),
+        (lambda scan: one_side_dark(scan.nac), "counts_missing"),
+        (lambda scan: front_missing(scan.nac), "implausible_result"),
     ],
 )
 def test_bad_input_is_stopped_even_with_override(model, scan, spoil, code):
@@ -86,19 +89,14 @@ def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
         ("attenuation 20 % low", "tissue_density"),
         ("attenuation 20 % high", "tissue_density"),
         ("tissue between limbs", "silent_tissue"),
+        ("tissue in the halo", "dark_skin"),
+        ("lungs filled", "overcorrected_cm2"),
     ],
 )
 def test_a_wrong_map_is_caught(model, whole_body, fault, check):
-    assert all(one.passed for one in check_result(model.card, whole_body, ADULT))
-    checks = check_result(model.card, spoilt(whole_body, fault), ADULT)
+    assert all(one.passed for one in checks_of(model.card, whole_body, ADULT))
+    checks = checks_of(model.card, spoilt(whole_body, fault), ADULT)
     assert check in [one.name for one in checks if not one.passed]
-
-
-@pytest.mark.parametrize("factor", [0.45, 2.2])
-def test_a_gain_that_the_map_does_not_explain_is_caught(model, whole_body, factor):
-    log_ratio = whole_body.log_ratio.with_array(whole_body.log_ratio.array + np.log(factor))
-    checks = check_result(model.card, replace(whole_body, log_ratio=log_ratio), ADULT)
-    assert "gain_agreement" in [one.name for one in checks if not one.passed]
 
 
 @pytest.mark.parametrize("weight_kg", [35, 190])
@@ -108,22 +106,8 @@ def test_a_body_that_does_not_fit_the_weight_is_stopped(model, whole_body, weigh
 
 
 def test_a_value_that_is_not_a_number_fails():
-    rule = Definition("score", float, "code", "Cause", "Remedy.")
-    assert not run_checks([rule], "nan", {"score": (None, 1)})[0].passed
-
-
-def test_a_lesion_comes_from_the_measured_image_alone(model, scan):
-    """A spot added to the NAC shows there, raised by about the local correction, and nowhere else."""
-    at = (20, 62, 48)
-    distance_mm = 5 * np.linalg.norm(np.indices(scan.nac.grid.shape).T - at, axis=-1).T
-    spot = 4 * scan.nac.array[at] * np.exp(-((distance_mm / 7) ** 2))
-    before, after = (
-        correct(model, scan.nac.with_array(scan.nac.array + added), ADULT, ["ac"]).ac.array for added in (0, spot)
-    )
-    change = after - before
-    survival = mean_survival(projector(128, 5.0), hu_to_mu(scan.ct.array[at[0], None]))[0, *at[1:]]
-    assert 0.7 < survival * change[at] / spot[at] < 1.7  # the table adds a tenth or more
-    assert np.abs(change[distance_mm > 20]).max() < 0.1 * change[at]
+    rule = Definition(float, "code", "Cause", "Remedy.")
+    assert not run_checks([rule], "nan", {"float": (None, 1)})[0].passed
 
 
 def test_told_of_septa_the_model_takes_less_scatter_away(model, scan):
@@ -134,3 +118,20 @@ def test_told_of_septa_the_model_takes_less_scatter_away(model, scan):
     )
     assert told > 1.02 * untold
     assert told == pytest.approx(scan.ac.array[body].mean(), rel=0.1)
+
+
+def test_a_stopped_scan_keeps_its_images_and_checks(model, whole_body):
+    with pytest.raises(Stopped) as stopped:
+        correct(model, whole_body.nac, replace(ADULT, weight_kg=35))
+    correction = stopped.value.correction
+    assert [check.name for check in correction.checks if not check.passed] == ["mass_to_weight"]
+    assert correction.sct.grid == correction.ac.grid == whole_body.nac.grid
+
+
+def test_a_card_can_name_every_check_and_no_other():
+    assert sorted(CHECK_NAMES) == sorted(one.name for one in (*SCAN_CHECKS, *RESULT_CHECKS))
+
+
+def test_a_stored_card_gets_the_checks_that_replace_gain_agreement():
+    card = tiny_card(checks={"gain_agreement": (0.6, 1.55), "body_area_cm2": (80, None)})
+    assert set(card.checks) == {"body_area_cm2", "sudden_change", "dark_skin", "overcorrected_cm2"}

@@ -13,8 +13,10 @@ from petac_imaging.resample import resample
 from petac_imaging.volume import Array, Grid, Mask, Unit, Volume
 
 MEASURED_PIXEL_MM = 2.5
+BOARD_MM = 27.5  # the thickest solid board that is told from the patient
+LEAST_FIELD_MM = 450.0  # a CT for attenuation correction has 500 or more, and a narrower one cuts the table off
 AIR_BELOW_DENSITY = 0.02  # relative to water: the noise of air stays under this, and foam does not
-# The cross-section of water that stops as much as the table. A cradle has 40 to 100 cm2, and a head rest about 15.
+# The cross-section of water that stops as much as the table. Real ones have 70 to 130 cm2, and a head rest less.
 PLAUSIBLE_TABLE_CM2 = (10.0, 300.0)
 
 
@@ -49,17 +51,32 @@ class MeasuredTable:
 def measure_table(ct: Volume) -> MeasuredTable:
     """Return the table, the mattress and any board that a CT shows under its patient, averaged along the scan."""
     grid = ct.grid.upright().with_spacing((10.0, MEASURED_PIXEL_MM, MEASURED_PIXEL_MM))
+    if (field_mm := grid.extent_mm[2]) < LEAST_FIELD_MM:
+        raise Refusal(
+            "no_table",
+            f"The CT for the table is {field_mm:.0f} mm wide, too narrow to show all of it. "
+            "Give a CT that was reconstructed for attenuation correction.",
+        )
     body = patient_mask(resample(ct.with_array(np.maximum(ct.array, -1000)), grid))
+    # A solid board that touches the back is part of that mask, but thinner than any trunk.
+    body = ndimage.grey_opening(body, (1, round(BOARD_MM / MEASURED_PIXEL_MM), 1))
     if body.any(axis=(1, 2)).mean() < 0.5:
         raise Refusal("no_table", "The CT for the table shows no patient. Give a CT in HU with a patient on the table.")
     free = ~ndimage.binary_dilation(body, in_plane(grid), iterations=2)
     mu = resample(ct.with_array(hu_to_mu(ct.array), Unit.MU_PER_CM), grid).array
-    mean = (mu * free).sum(axis=0) / np.maximum(free.sum(axis=0), 0.3 * len(free))
+    mean = (mu * free).sum(axis=0) / np.maximum(free.sum(axis=0), 0.15 * len(free))
     mean[mean < AIR_BELOW_DENSITY * WATER_MU_PER_CM] = 0
+    hidden = free.mean(axis=0) < 0.15
     middle = round(ndimage.center_of_mass(body)[1])
     if mean[:middle].sum() > mean[middle:].sum():  # the patient lay prone
-        mean, body, middle = mean[::-1], body[:, ::-1], len(mean) - 1 - middle
+        mean, hidden, body, middle = mean[::-1], hidden[::-1], body[:, ::-1], len(mean) - 1 - middle
     mean[:middle] = 0
+    # What the back hides of a flat board is as dense as the rest of its row.
+    across = mean.sum(axis=0) > 0.1 * mean.sum(axis=0).max()
+    for row in np.flatnonzero(hidden.any(axis=1))[-round(BOARD_MM / MEASURED_PIXEL_MM) :]:
+        if (beside := across & ~hidden[row]).sum() > 0.15 * across.sum():
+            mean[row, hidden[row]] = np.median(mean[row, beside])
+    body = body & (mean < WATER_MU_PER_CM / 2)
     area_cm2, (least, most) = mean.sum() / WATER_MU_PER_CM * MEASURED_PIXEL_MM**2 / 100, PLAUSIBLE_TABLE_CM2
     if not least <= area_cm2 <= most:
         raise Refusal(

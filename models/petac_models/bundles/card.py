@@ -3,7 +3,7 @@
 import hashlib
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from petac_models.bundles.scope import ANY, CardPart, Evidence, Scope
 from petac_models.patching.channels import Channel
@@ -17,17 +17,26 @@ DECIDES_THE_RESULT = {"weights_sha256", "input_scale", "normalisation", "channel
 CHECK_NAMES = (
     "body_contrast",
     "slice_disorder",
+    "sudden_change",
     "body_area_cm2",
     "corrected_already",
     "lung_litres",
     "silent_tissue",
+    "dark_skin",
+    "overcorrected_cm2",
     "tissue_density",
     "mass_to_weight",
     "trunk_to_weight",
-    "gain_agreement",
     "expected_error_hu",
     "expected_uptake_error",
 )
+Limit = tuple[float | None, float | None]  # the lowest and the highest passing value
+# Cards of release 0.3.0 and before list `gain_agreement`, which stopped good scans. They get these checks instead.
+SUCCESSORS_OF_GAIN_AGREEMENT: dict[str, Limit] = {
+    "sudden_change": (None, 5),
+    "dark_skin": (None, 0.2),
+    "overcorrected_cm2": (None, 40),
+}
 
 
 class Figure(CardPart):
@@ -57,7 +66,7 @@ class Card(CardPart):
     tiling: Tiling
 
     scope: Scope = Scope()
-    checks: dict[str, tuple[float | None, float | None]] = Field(default={})  # lowest and highest passing value
+    checks: dict[str, Limit] = Field(default={})
     trained_on: str = ""
     figures: tuple[Figure, ...] = ()
     limits: tuple[str, ...] = ()
@@ -78,12 +87,15 @@ class Card(CardPart):
         """The series that the model can give."""
         return ("sct", "ac") if any(channel.name == "sct" for channel in self.channels) else ("ac",)
 
-    @model_validator(mode="after")
-    def _checks_exist(self) -> Self:
-        """Refuse a check under a misspelt name, which would never run."""
-        if unknown := sorted(set(self.checks) - set(CHECK_NAMES)):
+    @field_validator("checks")
+    @classmethod
+    def _checks_exist(cls, checks: dict[str, Limit]) -> dict[str, Limit]:
+        """Refuse a check under a misspelt name, which would never run, and replace a stored card's retired check."""
+        if "gain_agreement" in checks:
+            checks = SUCCESSORS_OF_GAIN_AGREEMENT | {name: checks[name] for name in checks if name != "gain_agreement"}
+        if unknown := sorted(set(checks) - set(CHECK_NAMES)):
             raise ValueError(f"there is no check {unknown[0]}; the checks are {', '.join(CHECK_NAMES)}")
-        return self
+        return checks
 
     @model_validator(mode="after")
     def _channels_give_a_corrected_pet(self) -> Self:

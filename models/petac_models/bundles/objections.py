@@ -1,4 +1,4 @@
-"""Whether a scan lies within a model's card, judged by its header alone."""
+"""Whether a scan lies within a model's card, and on what evidence."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,12 +12,12 @@ REMEDY = "Choose another model, or override the card."
 
 
 def objections(card: Card, unit: Unit, grid: Grid, facts: ScanFacts) -> list[Refusal]:
-    """Every way in which the scan lies outside the card. What the header does not say is no objection."""
+    """Return every way in which the scan lies outside the card. What the header does not say is no objection."""
     return [*scale_objections(card, unit, facts), *_patient_objections(card, facts), *_geometry_objections(card, grid)]
 
 
 def unconfirmed(card: Card, facts: ScanFacts) -> list[str]:
-    """A note for each of the card's limits that the header gives no way to check."""
+    """Return a note for each of the card's limits that the header gives no way to check."""
     scope = card.scope
     limits: dict[str, tuple[object, Sequence[Entry | AgeRange]]] = {
         "tracer": (facts.tracer, scope.tracers),
@@ -31,8 +31,24 @@ def unconfirmed(card: Card, facts: ScanFacts) -> list[str]:
     ]
 
 
+def simulated_only(card: Card, facts: ScanFacts, span_from_lungs_mm: tuple[float, float] | None) -> list[str]:
+    """Return a note that names whatever in this scan the model has been tested on in simulation alone, if anything."""
+    scope, tracer, nuclide, age_years = card.scope, facts.tracer, facts.nuclide, facts.age_years
+    acquisition = "2D" if facts.septa else "time of flight" if facts.time_of_flight else "3D"
+    scanners = [one for one in scope.scanners if one.matches(facts.scanner) and one.acquisition in (None, acquisition)]
+    subjects: dict[str, Sequence[Entry | ScannerEntry | AgeRange]] = {
+        f"the tracer {tracer}": [one for one in scope.tracers if tracer and one.matches(tracer)],
+        f"the nuclide {nuclide}": [one for one in scope.nuclides if nuclide and one.matches(nuclide)],
+        "patients of this age": [one for one in scope.ages if age_years is not None and one.matches(age_years)],
+        "this type of scanner": scanners,
+    }
+    subjects |= {f"the {one.name}": [one] for one in scope.regions if one.in_view(span_from_lungs_mm)}
+    named = [name for name, entries in subjects.items() if {entry.evidence for entry in entries} == {"simulated"}]
+    return [f"Accuracy rests on simulation alone for: {'; '.join(named)}."] if named else []
+
+
 def suv_per_unit(card: Card, unit: Unit, facts: ScanFacts) -> float:
-    """What turns the scan's values into the card's input scale. No override can stand in for it."""
+    """Return the factor that turns the scan's values into the card's input scale. No override can stand in for it."""
     if card.input_scale == "relative" or unit is Unit.SUV_BW:
         return 1.0
     if facts.suv_factor is None:
@@ -45,7 +61,7 @@ def suv_per_unit(card: Card, unit: Unit, facts: ScanFacts) -> float:
 
 
 def scale_objections(card: Card, unit: Unit, facts: ScanFacts) -> Iterator[Refusal]:
-    """Why the scan's values might not mean what they meant in training."""
+    """Yield each reason why the scan's values might not mean what they meant in training."""
     if card.input_scale == "suv" and unit is Unit.PROPORTIONAL:
         yield Refusal(
             "not_calibrated",

@@ -7,17 +7,18 @@ from pydantic import BaseModel, ConfigDict
 from petac_imaging.facts import Scanner
 
 ANY = "any"
+LEAST_OVERLAP_MM = 50.0
 Evidence = Literal["simulated", "measured"]
 
 
 class CardPart(BaseModel):
-    """A misspelt field is an error: ignored, it would leave a default in force."""
+    """A part of a card. A misspelt field is an error, since it would otherwise leave a default in force."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Entry(CardPart):
-    """A tracer, a nuclide or a body region."""
+    """A tracer or a nuclide."""
 
     name: str
     evidence: Evidence
@@ -26,12 +27,27 @@ class Entry(CardPart):
         return _matches(self.name, name)
 
 
+class Region(Entry):
+    """A part of the body, with its place along the body from the middle of the lungs. The head is positive."""
+
+    from_lungs_mm: tuple[float, float] | None = None
+
+    def in_view(self, span_mm: tuple[float, float] | None) -> bool:
+        """Return whether a scan over this span may show the region. Without either place, it may."""
+        if span_mm is None or self.from_lungs_mm is None:
+            return True
+        return min(span_mm[1], self.from_lungs_mm[1]) - max(span_mm[0], self.from_lungs_mm[0]) > LEAST_OVERLAP_MM
+
+
 class ScannerEntry(CardPart):
+    """A scanner, or with the defaults any scanner."""
+
     manufacturer: str = ANY
     model: str = ANY
     units: str = ANY  # Units (0054,1001) of the NAC series
     evidence: Evidence
-    note: str = ""  # such as "time of flight"
+    acquisition: Literal["2D", "3D", "time of flight"] | None = None  # what the evidence is of; it sets no limit
+    note: str = ""
 
     def matches(self, scanner: Scanner) -> bool:
         wanted, found = (
@@ -62,13 +78,13 @@ class AgeRange(CardPart):
 
 
 class Scope(CardPart):
-    """An empty list sets no limit. Regions inform the reader only, since a header does not say what is in view."""
+    """The scans that a model takes. An empty list sets no limit. Regions set none either, but may give a note."""
 
     tracers: tuple[Entry, ...] = ()
     nuclides: tuple[Entry, ...] = ()
     ages: tuple[AgeRange, ...] = ()
     scanners: tuple[ScannerEntry, ...] = ()
-    regions: tuple[Entry, ...] = ()
+    regions: tuple[Region, ...] = ()
     max_voxel_mm: float | None = None
     min_length_mm: float | None = None  # from head to foot
 

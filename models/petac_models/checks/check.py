@@ -23,11 +23,14 @@ class Check:
 class Definition(Generic[Subject]):
     """How a check is measured, and what its failure means. `measure` gives None where it does not apply."""
 
-    name: str
     measure: Callable[[Subject], float | None]
     code: str
     cause: str
     remedy: str
+
+    @property
+    def name(self) -> str:
+        return self.measure.__name__
 
 
 def run_checks(definitions: Iterable[Definition[Subject]], subject: Subject, limits: Limits) -> list[Check]:

@@ -4,7 +4,6 @@ Agreement between the measured NAC and one simulated from the result is delibera
 fitted to make them agree, lungs filled with water score better than the true map.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,149 +13,187 @@ from scipy import ndimage
 from petac_imaging.body import filled, in_plane
 from petac_imaging.facts import ScanFacts
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM
-from petac_imaging.physics.factors import attenuation, mean_survival, projection_grid
-from petac_imaging.physics.projector import projector
-from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample
 from petac_imaging.volume import Array, Grid, Mask, Volume
 from petac_models.checks.check import Definition
-from petac_models.model import Prediction
+from petac_models.detail import VOXEL_MM
+from petac_models.uptake import Uptake
 
-VOXEL_MM = 10.0
+PIXEL_CM2 = VOXEL_MM**2 / 100
+SLAB_SLICES = round(100 / VOXEL_MM)  # a local fault is looked for in every 10 cm of the scan
 TRUNK_AREA_CM2 = 330.0
-WHOLE_TRUNK_MM = 700.0  # no stretch of an adult is this long and as thick as a trunk without taking in the lungs
-SILENT_SHARE = 0.15
+WHOLE_TRUNK_MM = 700.0  # no stretch of a body is this long and as thick as a trunk without taking in the lungs
+LEAST_LUNG_ML = 250.0  # more than the sinuses or most stomachs hold
 
 
 @dataclass(frozen=True)
 class CoarseResult:
-    prediction: Prediction
-    corrected: Callable[[], Volume]  # called only if a check needs it
+    """What the checks look at, on voxels of 1 cm."""
+
+    uptake: Uptake
     facts: ScanFacts
 
-    @cached_property
+    @property
     def grid(self) -> Grid:
-        return projection_grid(self.prediction.nac.grid, VOXEL_MM)
+        return self.uptake.grid
 
     @cached_property
     def density(self) -> Array:
         """Attenuation relative to water, which is about g/mL."""
-        assert self.prediction.sct, "a card with checks of the attenuation map has an sct channel"
-        return attenuation(self.prediction.sct, self.grid).array / WATER_MU_PER_CM
+        return self.uptake.mu_per_cm / WATER_MU_PER_CM
 
     @cached_property
     def body(self) -> Mask:
         return filled(self.density > 0.45, in_plane(self.grid))
 
     @cached_property
-    def uptake(self) -> Array:
-        return resample(self.corrected(), self.grid).array
+    def skin(self) -> Mask:
+        return self.body & ~ndimage.binary_erosion(self.body, in_plane(self.grid))
+
+    @cached_property
+    def soft_tissue(self) -> Mask:
+        return (self.density > 0.8) & (self.density < 1.15)
+
+    @cached_property
+    def lung(self) -> Mask:
+        return ndimage.binary_opening(self.body & (self.density < 0.55))
+
+    @cached_property
+    def estimate(self) -> Array:
+        """The model's own corrected PET."""
+        return resample(self.uptake.estimate, self.grid).array
+
+    @cached_property
+    def usual_uptake(self) -> float:
+        return float(np.median(self.estimate[self.soft_tissue])) if self.soft_tissue.any() else 0.0
+
+    @cached_property
+    def by_physics(self) -> Array:
+        """The NAC times the physical gain."""
+        return resample(self.uptake.prediction.nac, self.grid).array.clip(0) * self.uptake.physical_gain
 
     @cached_property
     def whole_trunk(self) -> bool:
-        area_cm2 = self.body.sum(axis=(1, 2)) * VOXEL_MM**2 / 100
+        area_cm2 = self.body.sum(axis=(1, 2)) * PIXEL_CM2
         return bool((area_cm2 > TRUNK_AREA_CM2).sum() * VOXEL_MM >= WHOLE_TRUNK_MM)
 
     def in_body(self, volume: Volume) -> Array:
+        """Return a volume's values in the body."""
         return resample(volume, self.grid).array[self.body]
+
+    def span_from_lungs_mm(self) -> tuple[float, float] | None:
+        """Return how far the body reaches below and above the middle of the lungs, or None if none are in view."""
+        if self.lung.sum() * self.grid.voxel_ml < LEAST_LUNG_ML:
+            return None
+        slices = np.flatnonzero(self.body.any(axis=(1, 2))) - np.median(self.lung.nonzero()[0])
+        return float(slices[0] * VOXEL_MM), float(slices[-1] * VOXEL_MM)
 
 
 def body_area_cm2(result: CoarseResult) -> float:
-    return float(result.body.sum(axis=(1, 2)).max() * VOXEL_MM**2 / 100)
+    """Return the largest cross-section of the synthetic CT."""
+    return float(result.body.sum(axis=(1, 2)).max() * PIXEL_CM2)
 
 
 def corrected_already(result: CoarseResult) -> float:
-    """The share of the body in which the network, trained on both kinds, takes its input for a corrected PET."""
-    return float((result.in_body(result.prediction.extras["corrected_logit"]) > 0).mean())
+    """Return the share of the body in which the network, trained on both kinds, takes its input for a corrected PET."""
+    return _mean(result.in_body(result.uptake.prediction.extras["corrected_logit"]) > 0)
 
 
 def lung_litres(result: CoarseResult) -> float | None:
-    if not result.whole_trunk:
-        return None
-    lung = ndimage.binary_opening(result.body & (result.density < 0.55))
-    return float(lung.sum() * result.grid.voxel_ml / 1000)
+    """Return the volume of the lungs, where the scan is sure to hold them."""
+    return float(result.lung.sum() * result.grid.voxel_ml / 1000) if result.whole_trunk else None
 
 
 def tissue_density(result: CoarseResult) -> float:
-    """The median, away from skin and lung. Between fat and muscle, no adult's is far from water's."""
+    """Return the median density away from skin and lung. Between fat and muscle, nobody's is far from water's."""
     deep = ndimage.binary_erosion(result.density > 0.6, in_plane(result.grid))
     return float(np.median(result.density[deep])) if deep.any() else 0.0
 
 
 def mass_to_weight(result: CoarseResult) -> float | None:
-    """The mass in view over the patient's weight. Less than a whole trunk can be any small share."""
+    """Return the mass in view over the patient's weight. Less than a whole trunk can be any small share."""
     weight_kg = result.facts.weight_kg
     return float(result.density.sum() * result.grid.voxel_ml / 1000 / weight_kg) if weight_kg else None
 
 
 def trunk_to_weight(result: CoarseResult) -> float | None:
+    """Return `mass_to_weight`, where a whole trunk is in view."""
     return mass_to_weight(result) if result.whole_trunk else None
 
 
 def silent_tissue(result: CoarseResult) -> float:
-    """The largest share of soft tissue, in any 10 cm of the scan, that holds next to no activity."""
-    tissue = (result.density > 0.85) & (result.density < 1.15)
-    if not tissue.any():
-        return 1.0
-    silent = tissue & (result.uptake < SILENT_SHARE * np.median(result.uptake[tissue]))
-    silent_count, count = (
-        ndimage.uniform_filter1d(mask.sum(axis=(1, 2), dtype=float), 10) for mask in (silent, tissue)
-    )
-    return float((silent_count / np.maximum(count, 100)).max())
+    """Return the largest share of soft tissue, in any slab, that has next to no activity and reaches the skin.
+
+    A brain, a cyst or a dead tumour may be silent too, but living tissue encloses it.
+    """
+    silent = result.soft_tissue & (result.estimate <= 0.12 * result.usual_uptake)
+    exposed = ndimage.binary_propagation(silent & result.skin, mask=silent) & ~result.skin
+    return float((_by_slab(exposed) / np.maximum(_by_slab(result.soft_tissue), 100)).max())
 
 
-def gain_agreement(result: CoarseResult) -> float:
-    """The network's gain over the gain that its attenuation map implies: two estimates of one quantity."""
-    assert result.prediction.log_ratio, "a card with this check has a log ratio channel"
-    mu = result.density * WATER_MU_PER_CM + table_attenuation(result.body, VOXEL_MM, Table(), result.facts.prone)
-    survival = mean_survival(projector(result.grid.shape[2], VOXEL_MM, 16, 1), mu)
-    # Where the image is brightest the gain is best determined, and matters most.
-    weights = result.in_body(result.prediction.nac).clip(0) * (result.density[result.body] > 0.8) + 1e-30
-    gain = np.exp(result.in_body(result.prediction.log_ratio))
-    return float(np.average(gain * survival[result.body], weights=np.sqrt(weights)))
+def dark_skin(result: CoarseResult) -> float:
+    """Return the largest share of the outline, in any slab, that is far darker than the rest of its slice's.
+
+    Skin is bright in a NAC. An outline that was drawn through the halo, or through missing counts, is not.
+    """
+    brightness = ndimage.maximum_filter(ndimage.uniform_filter1d(result.by_physics, 3, axis=0), (1, 3, 3))
+    usual = [np.median(plane[skin]) if skin.any() else 0 for plane, skin in zip(brightness, result.skin, strict=True)]
+    dark = result.skin & (brightness < 0.45 * np.reshape(usual, (-1, 1, 1)))
+    return float((_by_slab(dark) / np.maximum(_by_slab(result.skin), 40)).max())
+
+
+def overcorrected_cm2(result: CoarseResult) -> float:
+    """Return the largest area of deep tissue, in any slab, that the physical gain makes far brighter than the model.
+
+    That is how lung or air looks where the synthetic CT has filled it with tissue.
+    """
+    deep = ndimage.binary_erosion(result.density > 0.8, in_plane(result.grid), iterations=2)
+    by_physics, estimate = (ndimage.uniform_filter(image, 3) for image in (result.by_physics, result.estimate))
+    return float(_by_slab(deep & (by_physics > 2.5 * estimate + 0.5 * result.usual_uptake)).max() * PIXEL_CM2)
 
 
 def expected_error_hu(result: CoarseResult) -> float:
-    return float(1000 * result.in_body(result.prediction.extras["attenuation_error"]).mean())
+    """Return the network's own estimate of its mean error in the body."""
+    return 1000 * _mean(result.in_body(result.uptake.prediction.extras["attenuation_error"]))
 
 
 def expected_uptake_error(result: CoarseResult) -> float:
-    return float(result.in_body(result.prediction.extras["uptake_error"]).mean())
+    """Return the network's own estimate of the corrected PET's mean error, as a share."""
+    return _mean(result.in_body(result.uptake.prediction.extras["uptake_error"]))
 
 
-_IMPLAUSIBLE = "implausible_result"
+def _by_slab(mask: Mask) -> np.ndarray:
+    """Return the mean number of voxels a slice in the slab around each slice."""
+    return ndimage.uniform_filter1d(mask.sum(axis=(1, 2), dtype=float), SLAB_SLICES)
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else 0.0
+
+
 _USE_CT = "This model cannot be trusted on this scan: correct it with a CT or an MR."
 _WEIGHT = "Check PatientWeight (0010,1030); if it is right, correct this scan with a CT or an MR."
 
-RESULT_CHECKS = (
+RESULT_CHECKS: tuple[Definition[CoarseResult], ...] = (
+    Definition(body_area_cm2, "no_body", "No body is in view", "Send the patient's NAC series."),
     Definition(
-        "body_area_cm2", body_area_cm2, "no_body", "No adult's body is in view", "Send the patient's NAC series."
-    ),
-    Definition(
-        "corrected_already",
         corrected_already,
         "already_corrected",
         "The header says NAC, but the image looks attenuation-corrected already",
         "Send the series that was reconstructed without attenuation correction.",
     ),
-    Definition("lung_litres", lung_litres, _IMPLAUSIBLE, "The synthetic CT's lungs have no plausible volume", _USE_CT),
-    Definition(
-        "silent_tissue", silent_tissue, _IMPLAUSIBLE, "The synthetic CT has tissue where there is no activity", _USE_CT
-    ),
-    Definition("tissue_density", tissue_density, _IMPLAUSIBLE, "The synthetic CT is not as dense as a body", _USE_CT),
-    Definition(
-        "mass_to_weight", mass_to_weight, _IMPLAUSIBLE, "The synthetic CT weighs more than the patient", _WEIGHT
-    ),
-    Definition(
-        "trunk_to_weight", trunk_to_weight, _IMPLAUSIBLE, "The synthetic CT is too light for the patient", _WEIGHT
-    ),
-    Definition(
-        "gain_agreement", gain_agreement, _IMPLAUSIBLE, "The synthetic CT and the corrected PET disagree", _USE_CT
-    ),
-    Definition(
-        "expected_error_hu", expected_error_hu, _IMPLAUSIBLE, "The network is unsure of the synthetic CT", _USE_CT
-    ),
-    Definition(
-        "expected_uptake_error", expected_uptake_error, _IMPLAUSIBLE, "The network is unsure of the uptake", _USE_CT
+    *(
+        Definition(measure, "implausible_result", cause, remedy)
+        for measure, cause, remedy in (
+            (lung_litres, "The synthetic CT's lungs have no plausible volume", _USE_CT),
+            (silent_tissue, "The synthetic CT has tissue where there is no activity", _USE_CT),
+            (dark_skin, "The synthetic CT has skin where the image shows none", _USE_CT),
+            (overcorrected_cm2, "The synthetic CT has tissue where the image shows lung or air", _USE_CT),
+            (tissue_density, "The synthetic CT is not as dense as a body", _USE_CT),
+            (mass_to_weight, "The synthetic CT weighs more than the patient", _WEIGHT),
+            (trunk_to_weight, "The synthetic CT is too light for the patient", _WEIGHT),
+            (expected_error_hu, "The network is unsure of the synthetic CT", _USE_CT),
+            (expected_uptake_error, "The network is unsure of the uptake", _USE_CT),
+        )
     ),
 )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from petac_imaging.resample import linear_weights
 from petac_training.networks.layers import FLAT, POINT, Block, Context, Convolution, Level, normalised, unfolded
 from petac_training.networks.physics import FEATURES, physics_features
 
@@ -17,7 +18,7 @@ LIGHT_BELOW = 0.5  # attenuation over water's: air, lung and gas
 
 
 class Estimates(NamedTuple):
-    """At half the resolution. The first three have a channel for each of eight voxels."""
+    """The heads' outputs, at half the resolution. The first three have a channel for each of eight voxels."""
 
     mu: Tensor  # over water's
     dense_logit: Tensor  # of the share of a voxel that is tissue or bone
@@ -29,8 +30,10 @@ class Estimates(NamedTuple):
 
 
 class DefaultNetwork(nn.Module):
-    """In: the NAC, and 1 for septa. Out: attenuation relative to water; then, smooth, the log gain and the offset that
-    give the corrected PET, the expected errors of both results, and the log odds that the input is corrected already.
+    """Takes the NAC and three hints, and gives six channels.
+
+    The first is attenuation relative to water. The others are smooth: the log gain and the offset that estimate the
+    corrected PET, the expected errors of both results, and the log odds that the input is corrected already.
 
     A patch's sides must be multiples of 8, 16 and 16.
     """
@@ -51,21 +54,25 @@ class DefaultNetwork(nn.Module):
         self.widen = Convolution(width, half, POINT, gain=1.4)
         self.head = nn.Conv3d(half, 30, 1)
         self.told = nn.Conv3d(1, width + 2 * half, 1, bias=False)
+        self.told_of_protocol = nn.Conv3d(2, width + 2 * half, 1, bias=False)
         nn.init.zeros_(self.told.weight)
+        nn.init.zeros_(self.told_of_protocol.weight)
         for head in (self.rough_head, self.head):
             nn.init.normal_(head.weight, std=0.01)
             assert head.bias is not None
             nn.init.zeros_(head.bias)
 
     def forward(self, patches: Tensor) -> Tensor:
-        found = self.estimates(*patches.split(1, dim=1))
+        found = self.estimates(patches[:, :1], patches[:, 1:])
         coarse = torch.cat([found.gain_and_offset, found.errors, found.corrected_logit], dim=1)
         return torch.cat([unfolded(found.mu), doubled(coarse)], dim=1)
 
-    def estimates(self, nac: Tensor, septa: Tensor) -> Estimates:
-        # Scatter can hardly be told from the halo that randoms and attenuation leave, so each stage is told of septa.
-        width = self.stem.out_channels
-        told_first, told_middle, told_last = self.told(8 * septa[..., :1, :1, :1]).split([width, *[2 * width] * 2], 1)
+    def estimates(self, nac: Tensor, hints: Tensor) -> Estimates:
+        """Run the network up to its heads. The hints are septa, time of flight and scatter correction."""
+        # Scatter can hardly be told from the halo that randoms and attenuation leave, so each stage gets the hints.
+        width, hints = self.stem.out_channels, 8 * hints[..., :1, :1, :1]
+        told = self.told(hints[:, :1]) + self.told_of_protocol(hints[:, 1:] / 2)
+        told_first, told_middle, told_last = told.split([width, 2 * width, 2 * width], 1)
         # The patch's own level makes the answer independent of what else the scan covers, and of how much air.
         nac = nac.clamp(min=0)
         level = (_mean(nac) / (_mean(nac.sqrt()) + 1e-4)) ** 2 + 0.02
@@ -96,7 +103,7 @@ class DefaultNetwork(nn.Module):
 
 
 def doubled(coarse: Tensor) -> Tensor:
-    """Linear interpolation to twice the resolution, as three matrix products: several times faster than torch's own."""
+    """Interpolate linearly to twice the resolution. Three matrix products are several times faster than torch."""
     slices, rows, columns = (int(size) for size in coarse.shape[2:])
     with torch.autocast(coarse.device.type, enabled=False):
         planes = _doubling(rows).to(coarse.device) @ (coarse @ _doubling(columns).to(coarse.device).T)
@@ -105,10 +112,9 @@ def doubled(coarse: Tensor) -> Tensor:
 
 
 def _doubling(size: int) -> Tensor:
-    positions = (np.arange(2 * size) / 2 - 0.25).clip(0, size - 1)
-    return torch.tensor(np.maximum(1 - np.abs(positions[:, None] - np.arange(size)), 0), dtype=torch.float32)
+    return torch.from_numpy(linear_weights(np.arange(2 * size) / 2 - 0.25, size))
 
 
 def _mean(patches: Tensor) -> Tensor:
-    """Axis by axis: onnxruntime loses two digits when it adds up a whole patch at once."""
+    """Average axis by axis, since onnxruntime loses two digits when it adds up a whole patch at once."""
     return patches.mean(4, keepdim=True).mean(3, keepdim=True).mean(2, keepdim=True)

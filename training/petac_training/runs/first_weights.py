@@ -32,6 +32,8 @@ def start_from(origin: str, method: Method) -> tuple[tuple[str, ...], tuple[str,
 def _load(module: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:
     # Batch normalisation's step counter takes no part in inference, so a bundle does not hold it.
     wanted = {name: own for name, own in module.state_dict().items() if not name.endswith("num_batches_tracked")}
+    # A layer that starts at zero changes nothing, so a network may have gained one since the weights were made.
+    wanted = {name: own for name, own in wanted.items() if name in weights or own.any()}
     for name, own in wanted.items():
         if name not in weights or weights[name].shape != own.shape:
             raise _misfit(origin, f"it has no `{name}` of shape {list(own.shape)}")
