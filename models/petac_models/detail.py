@@ -21,7 +21,9 @@ from petac_imaging.resample import FWHM_PER_SIGMA
 from petac_imaging.volume import Array, Triple
 
 VOXEL_MM = 10.0  # of the gain and of the blurred part
-BLUR_FWHM_MM = 24.0  # an estimate that leaves out a lesion of 13 mm FWHM takes 11 % off its height
+# An estimate that leaves out a lesion of 13 mm FWHM takes 13 % off its height. A wider blur leaks more into the lungs.
+# One that stops at the synthetic CT's edges leaks less, but took up to 68 % off simulated lesions beside those edges.
+BLUR_FWHM_MM = 22.0
 ANGLES = 32
 MAX_GAIN = 1000.0  # the middle of a body 70 cm thick
 

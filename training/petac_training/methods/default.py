@@ -49,6 +49,7 @@ class DefaultSettings:
     regional_uptake: float = 0.2
     lung_uptake: float = 0.2
     peak_uptake: float = 0.1
+    inserted_lesions: float = 0.08
     doubt: float = 0.1
     recognition: float = 0.2
 
@@ -126,7 +127,10 @@ def corrected_pet(found: Estimates, batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def with_lesions(batch: Batch, chosen: Tensor) -> Batch:
-    """Add faint spots to the corrected PET of the chosen patches, and to their NAC as attenuation dims them."""
+    """Add faint spots to the corrected PET of the chosen patches, and to their NAC as attenuation dims them.
+
+    The batch gains `spots`: what was added, over the usual uptake.
+    """
     truth, device = batch["ac"], batch["ac"].device
     body = batch["seen"] * (batch["sct"] > 0.1)
     odds = avg_pool3d(body, 2).square()
@@ -138,9 +142,9 @@ def with_lesions(batch: Batch, chosen: Tensor) -> Batch:
         profiles.append((-0.5 * (away_mm * FWHM_PER_SIGMA / (9 + 12 * fwhm_mm)) ** 2).clamp(min=-20).exp().to(device))
     heights = (0.7 * 8**height * (present < torch.rand(len(places), 1, 1))).to(device)
     spots = torch.einsum("bkz,bky,bkx->bzyx", heights * profiles[0], *profiles[1:])[:, None]
-    spots = spots * body * chosen * _usual_uptake(truth, body)
-    gain = _physical_gain(avg_pool3d(batch["sct"], 2))
-    return {**batch, "ac": truth + spots, "nac": batch["nac"] + spots / gain}
+    spots = spots * body * chosen
+    added, gain = spots * _usual_uptake(truth, body), _physical_gain(avg_pool3d(batch["sct"], 2))
+    return {**batch, "ac": truth + added, "nac": batch["nac"] + added / gain, "spots": spots}
 
 
 def losses(found: Estimates, batch: Batch) -> dict[str, Tensor]:
@@ -152,6 +156,9 @@ def losses(found: Estimates, batch: Batch) -> dict[str, Tensor]:
     of_uptake, uptake_error = _uptake_losses(found, batch, body, size)
     doubt = (found.errors - torch.cat([mu_error, uptake_error], dim=1).detach()).square()
     terms = of_attenuation | of_uptake | {"doubt": 8 * _sum(doubt * avg_pool3d(batch["seen"], 2)) / size}
+    if "spots" in batch:  # they are too small to count in a mean over the body
+        near = avg_pool3d(batch["spots"].clamp(max=1) * batch["seen"], 2)
+        terms["inserted_lesions"] = _sum(near * (mu_error + 2 * uptake_error)) / (_sum(near) + 10)
     return {name: term.mean() for name, term in terms.items()}
 
 
