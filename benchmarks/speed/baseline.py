@@ -1,9 +1,10 @@
 """A bundle's weights in the usual pipeline: pydicom, SimpleITK, and MONAI's sliding window in float32.
 
-It takes the card's patch, overlap, mirrored pass and physics, and makes no checks and no picture.
+It takes the card's patch, overlap and mirrored pass, and petac's own code from the network's outputs to the corrected
+PET. It makes no checks and no picture.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,16 @@ import torch
 from monai.inferers import sliding_window_inference
 
 from benchmarks.speed.plain import read, write
+from petac_imaging.facts import ScanFacts
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR
-from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_models.bundles.bundle import Bundle
 from petac_models.bundles.card import Card
+from petac_models.model import Prediction
+from petac_models.patching.hints import Hint, hint_values, with_hints
 from petac_models.patching.normalisation import robust_level
 from petac_models.runtimes.offline import import_onnxruntime
+from petac_models.uptake import Uptake
 from petac_training.method import build_method
 from petac_training.recipe import load_recipe
 from petac_training.runs.first_weights import start_from
@@ -31,13 +35,22 @@ def in_torch(bundle: Bundle) -> Network:
     """Load the weights of a bundle that is named after its recipe into the PyTorch network."""
     method = build_method(load_recipe(bundle.card.name))
     start_from(str(bundle.folder), method)
-    return method.network.eval()
+    return _with_hints(method.network.eval(), method.hints)
 
 
 def in_onnxruntime(bundle: Bundle) -> Network:
     """Return the bundle's network as onnxruntime runs it by default."""
     session = import_onnxruntime().InferenceSession(bundle.weights(), providers=["CPUExecutionProvider"])
-    return lambda patches: torch.from_numpy(session.run(None, {"input": patches.numpy()})[0])
+
+    def network(patches: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(session.run(None, {"input": patches.numpy()})[0])
+
+    return _with_hints(network, bundle.card.hints)
+
+
+def _with_hints(network: Network, hints: Sequence[Hint]) -> Network:
+    values = hint_values(hints, ScanFacts(scatter_corrected=False))  # what the timed scans' headers say
+    return lambda patches: network(torch.from_numpy(with_hints(patches.numpy(), values)))
 
 
 def run(network: Network, card: Card, source: Path, target: Path) -> None:
@@ -63,14 +76,15 @@ def run(network: Network, card: Card, source: Path, target: Path) -> None:
 
     if "sct" in found:
         write(slices, back(found["sct"]), target / "sct")
-    if card.correction == "ratio":
-        offset = found["offset"] * (robust_level(volume) / DEMO_SUV_FACTOR)
-        corrected = np.maximum(nac * back(np.exp(found["log_ratio"])) + back(offset), 0)
-    elif card.correction == "physics":
-        measured = Volume(nac, volume.grid.centred(nac.shape, own_mm), Unit.BQ_PER_ML)
-        corrected = correct_by_physics(measured, volume.with_array(found["sct"], Unit.HU)).array
-    else:
+    if card.correction == "direct":
         corrected = back(found["pet"])
+    else:
+        coarse = volume.with_array(volume.array / DEMO_SUV_FACTOR, Unit.BQ_PER_ML)
+        sct = volume.with_array(found["sct"], Unit.HU)
+        log_ratio = volume.with_array(found["log_ratio"]) if "log_ratio" in found else None
+        offset = coarse.with_array(found["offset"] * robust_level(coarse)) if "offset" in found else None
+        uptake = Uptake(card.correction, Prediction(coarse, sct, log_ratio, offset, None, {}, ()), prone=False)
+        corrected = uptake.corrected(Volume(nac, Grid(nac.shape, own_mm), Unit.BQ_PER_ML)).array
     write(slices, corrected, target / "ac")
 
 
@@ -79,7 +93,6 @@ def _sliding_window(network: Network, card: Card, array: np.ndarray) -> np.ndarr
     tiling = card.tiling
 
     def predict(patches: torch.Tensor) -> torch.Tensor:
-        patches = torch.cat([patches, *[torch.zeros_like(patches)] * len(card.hints)], dim=1)  # the scans have no septa
         if tiling.patch[0] == 1:
             return network(patches[:, :, 0])[:, :, None]
         found = (network(patches) + network(patches.flip(-1)).flip(-1)) / 2 if tiling.mirror else network(patches)
