@@ -17,10 +17,10 @@ class Scanner:
 
 @dataclass(frozen=True)
 class ScanFacts:
-    """None stands for what the header does not say."""
+    """What a header says of a scan. None stands for what it does not say."""
 
     scanner: Scanner = Scanner()
-    tracer: str | None = None  # "FDG" or "PSMA" where recognised, otherwise the header's own text
+    tracer: str | None = None  # "FDG", "PSMA", "somatostatin" or "FAPI", or otherwise the header's own text
     nuclide: str | None = None  # "F-18", "Ga-68" and so on
     age_years: float | None = None
     weight_kg: float | None = None

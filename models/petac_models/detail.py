@@ -36,7 +36,7 @@ def physical_gain(mu_per_cm: Array, table: Table | MeasuredTable, prone: bool = 
     mu = np.pad(mu_per_cm, [(0, 0), (top, size - rows - top), (left, size - columns - left)])
     mu += table_attenuation(mu > WATER_MU_PER_CM / 2, VOXEL_MM, table, prone)
     survival = mean_survival(projector(size, VOXEL_MM, ANGLES, 1), mu)
-    return 1 / np.maximum(survival[:, top : top + rows, left : left + columns], 1 / MAX_GAIN)
+    return np.reciprocal(survival[:, top : top + rows, left : left + columns].clip(min=1 / MAX_GAIN))
 
 
 def smooth_part(

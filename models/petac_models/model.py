@@ -48,6 +48,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Model:
+    """A bundle whose network is compiled for one device."""
+
     bundle: Bundle
     network: Network
     provider: str
@@ -63,6 +65,7 @@ class Model:
         return self.bundle.folder
 
     def self_test(self) -> list[Deviation]:
+        """Run the bundle's sample, and return how far each channel is from the stored answer."""
         return self_test(self.bundle, self.network)
 
     def predict(self, nac: Volume, facts: ScanFacts, progress: Progress = no_progress) -> Prediction:

@@ -31,6 +31,8 @@ _TRUNK = np.array(
 
 @dataclass(frozen=True)
 class Build:
+    """One person's proportions and tissue values. The defaults are the standard adult's."""
+
     fat_mm: float = 14.0
     belly_mm: float = 5.0
     breast_mm: float = 0.0
@@ -42,18 +44,18 @@ class Build:
     arms_up: bool = True
 
     def trunk(self) -> np.ndarray:
-        """The muscle of the trunk and neck."""
+        """Return the rows of a tube for the muscle of the trunk and neck."""
         return self.with_belly(_TRUNK)
 
     def with_belly(self, outline: np.ndarray) -> np.ndarray:
-        """Rows of a tube (see `Canvas.tube`), from the standard adult's rows of z, half width, front and back."""
+        """Turn rows of z, half width, front and back into rows for `Canvas.tube`, with this person's belly."""
         z, half_width, front, back = outline.T
         belly_mm = self.belly_mm * np.exp(-(((z + 170) / 150) ** 2))
         front = front - belly_mm
         return np.stack([z, 0 * z, (front + back) / 2, half_width + belly_mm / 2, (back - front) / 2], axis=1)
 
     def skin(self) -> np.ndarray:
-        """The trunk with its fat, which is thickest on the hips and thin on the neck."""
+        """Return the rows of a tube for the trunk with its fat, which is thickest on the hips and thin on the neck."""
         rows = self.trunk()
         fat_mm = 2 + self.fat_mm * np.interp(rows[:, 0], [-400, -230, -60, 120, 240], [1.2, 1.3, 0.8, 0.9, 0.35])
         rows[:, 3] += fat_mm
@@ -62,6 +64,7 @@ class Build:
 
 
 def random_build(rng: np.random.Generator) -> Build:
+    """Draw an adult, from thin to obese."""
     fatness = rng.beta(1.6, 3.0)
     return Build(
         fat_mm=2 + 42 * fatness,

@@ -34,19 +34,19 @@ class Organ(IntEnum):
 
 
 def canvas_grid(low_mm: float, high_mm: float) -> Grid:
-    """Slices lie at whole multiples of the voxel size, so that any two canvases line up."""
+    """Return a canvas's grid. Slices lie at whole multiples of the voxel size, so that any two canvases line up."""
     first, last = int(np.floor(low_mm / VOXEL_MM)), int(np.ceil(high_mm / VOXEL_MM))
     origin_mm = (-(COLUMNS - 1) / 2 * VOXEL_MM, -(ROWS - 1) / 2 * VOXEL_MM, first * VOXEL_MM)
     return Grid((last - first + 1, ROWS, COLUMNS), (VOXEL_MM, VOXEL_MM, VOXEL_MM), origin_mm)
 
 
 def coverage(depth_mm: ArrayLike) -> Array:
-    """The share of a voxel that lies inside a shape."""
+    """Return the share of a voxel that lies inside a shape."""
     return np.clip(np.asarray(depth_mm, dtype=np.float32) / VOXEL_MM + 0.5, 0, 1)
 
 
 def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], cell: float | Triple) -> Array:
-    """A random field of unit variance that changes over about `cell` voxels."""
+    """Draw a random field of unit variance that changes over about `cell` voxels."""
     bases = []
     for count, size in zip(shape, np.broadcast_to(cell, 3), strict=True):
         distance = np.arange(count)[:, None] / size + rng.random() - np.arange(-1, count / size + 2)
@@ -59,7 +59,7 @@ def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], cell: float |
 
 @dataclass(eq=False)
 class Canvas:
-    """`x` and `y` may differ from slice to slice, which fits whatever is drawn to another outline."""
+    """A CT and a map of organs to paint on. Bending `x`, `y` and `z` fits what is drawn to another body."""
 
     grid: Grid
     x: Array
@@ -71,6 +71,7 @@ class Canvas:
 
     @classmethod
     def blank(cls, grid: Grid) -> "Canvas":
+        """Return a canvas of air."""
         slices, rows, columns = grid.shape
         x0, y0, z0 = grid.origin_mm
         steps = np.arange(max(grid.shape), dtype=np.float32) * VOXEL_MM
@@ -85,15 +86,17 @@ class Canvas:
         )
 
     def noise(self, rng: np.random.Generator, cell_mm: float | Triple, box: Box | None = None) -> Array:
+        """Draw smooth noise for the canvas, or for a box of it."""
         z, y, x = np.broadcast_to(cell_mm, 3) / VOXEL_MM
         return smooth_noise(rng, self.hu[box or ...].shape, (z, y, x))
 
     def coordinates(self, box: Box) -> tuple[Array, Array, Array]:
+        """Return x, y and z within a box, shaped to broadcast together."""
         slices, rows, columns = box
         return self.x[slices, :, columns], self.y[slices, rows], self.z[slices]
 
     def paint(self, shape: Shape, hu: float | Array, organ: Organ | None = None, *, flesh: bool = False) -> None:
-        """Flesh extends the body. Anything else is painted only under the skin."""
+        """Paint a shape. Flesh extends the body, and anything else is painted only under the skin."""
         box, depth_mm = shape
         share = coverage(depth_mm)
         if flesh:
@@ -106,13 +109,14 @@ class Canvas:
             self.organs[box][depth_mm > 0] = organ
 
     def ellipsoid(self, centre: ArrayLike, radii: ArrayLike, power: float = 2.0) -> Shape:
+        """Return an ellipsoid, which a higher power makes more like a box."""
         middle, size = np.asarray(centre, np.float32), np.asarray(radii, np.float32)
         box = self._box(middle - size, middle + size)
         offsets = [axis - at for axis, at in zip(self.coordinates(box), middle, strict=True)]
         return box, _depth(offsets, list(size), power)
 
     def tube(self, profile: ArrayLike, power: float = 2.0) -> Shape:
-        """Along z, through rows of (z, centre x, centre y, radius x, radius y) in ascending z."""
+        """Return a tube along z, through rows of (z, centre x, centre y, radius x, radius y) in ascending z."""
         z, x, y, across, deep = table = np.asarray(profile, np.float32).T
         box = self._box([min(x - across), min(y - deep), z[0]], [max(x + across), max(y + deep), z[-1]])
         xs, ys, zs = self.coordinates(box)
@@ -121,6 +125,7 @@ class Canvas:
         return box, np.where((zs >= z[0]) & (zs <= z[-1]), depth_mm, np.float32(-99))
 
     def rod(self, start: ArrayLike, end: ArrayLike, radius: float, end_radius: float | None = None) -> Shape:
+        """Return a straight rod with round ends, which may taper."""
         a, b = np.asarray(start, np.float32), np.asarray(end, np.float32)
         radii = np.array([radius, end_radius or radius], np.float32)
         box = self._box(np.minimum(a, b) - radii.max(), np.maximum(a, b) + radii.max())
@@ -139,16 +144,17 @@ class Canvas:
 
 
 def inset(shape: Shape, by_mm: float | Array) -> Shape:
+    """Return a shape with its surface moved inwards."""
     return shape[0], shape[1] - by_mm
 
 
 def limited(shape: Shape, depth_mm: Array) -> Shape:
-    """The part of a shape that is also inside something else."""
+    """Return the part of a shape that is also inside something else."""
     return shape[0], np.minimum(shape[1], depth_mm)
 
 
 def _depth(offsets: Sequence[Array], radii: Sequence[Array], power: float) -> Array:
-    """Depth in a superellipse, measured along the line to its centre."""
+    """Return the depth in a superellipse, measured along the line to its centre."""
     scaled = sum((np.abs(offset) / radius + 1e-3) ** power for offset, radius in zip(offsets, radii, strict=True))
     distance = np.sqrt(
         sum((np.abs(offset) + 1e-3 * radius) ** 2 for offset, radius in zip(offsets, radii, strict=True))

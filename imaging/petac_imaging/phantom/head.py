@@ -14,6 +14,7 @@ SCALP = np.array([(360, 0, -8, 72, 92), (410, 0, -4, 77, 97), (450, 0, -4, 68, 8
 
 
 def draw_head(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
+    """Draw the head, if the canvas reaches it."""
     if canvas.z.max() < 220:
         return
     nod = Rotation.from_euler("x", rng.normal(0, 7), degrees=True)

@@ -46,6 +46,7 @@ def _muscle(canvas: Canvas, build: Build, shape: Shape, rng: np.random.Generator
 
 
 def draw_legs(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
+    """Draw both legs and feet, with the knees flat or on a cushion."""
     knee_x, ankle_x = rng.uniform(62, 115), rng.uniform(48, 130)
     knee_lift_mm = rng.choice([0, rng.uniform(0, 110)])  # on a cushion
     z, y, across, deep, fatness = _LEG.T
@@ -74,12 +75,13 @@ def draw_legs(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
 
 
 def draw_hip_prosthesis(canvas: Canvas, side: int) -> None:
+    """Draw a metal hip on the left (1) or the right (-1)."""
     canvas.paint(canvas.rod((side * 88, 6, -365), (side * 124, 20, -402), 19, 8), METAL_HU)
     canvas.paint(canvas.rod((side * 124, 20, -402), (side * 112, 24, -520), 9, 5), METAL_HU)
 
 
 def draw_arms(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
-    """Raised beside the head, or down beside the trunk or on the belly."""
+    """Draw the arms: raised beside the head, or down beside the trunk or on the belly."""
     z, _, y, half_width, half_depth = build.skin().T
     size, fat_mm = build.limb_scale, 2 + 0.55 * build.fat_mm
     on_belly, lift_mm = rng.random() < 0.35, rng.uniform(0, 90)

@@ -11,7 +11,7 @@ from petac_imaging.phantom.trunk import cavity, draw_organs, draw_wall
 
 
 def draw_person(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
-    """All but lowered arms, which go on last (`draw_arms`) so that they can also lie beside a real CT."""
+    """Draw all but lowered arms, which `draw_arms` adds last so that they can also lie beside a real CT."""
     draw_wall(canvas, build, rng)
     if build.arms_up:
         draw_arms(canvas, build, rng)

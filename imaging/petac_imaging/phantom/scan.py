@@ -26,7 +26,7 @@ class PhantomScan:
 
 
 def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None) -> PhantomScan:
-    """An FDG scan centred on the diaphragm, with a tumour in the right lung. Both PET volumes are in Bq/mL."""
+    """Simulate an FDG scan in Bq/mL, centred on the diaphragm, with a tumour in the right lung."""
     rng = np.random.default_rng(seed)
     canvas = Canvas.blank(canvas_grid(-slices * _VOXEL_MM / 2, slices * _VOXEL_MM / 2))
     draw_person(canvas, build or Build(), rng)

@@ -10,16 +10,18 @@ from petac_imaging.phantom.trunk import spine_y
 def bone(
     canvas: Canvas, build: Build, shape: Shape, cortex_mm: float = 2.5, cortex_hu: float = 600, core_hu: float = 190
 ) -> None:
+    """Paint a shape as bone, with a cortex around a lighter core."""
     canvas.paint(shape, cortex_hu * build.bone_scale)
     canvas.paint(inset(shape, cortex_mm), core_hu * build.bone_scale)
 
 
 def _bands(position_mm: np.ndarray, period_mm: float, width_mm: float) -> np.ndarray:
-    """Depth inside bands that repeat."""
+    """Return the depth inside bands that repeat."""
     return width_mm / 2 - np.abs(position_mm % period_mm - period_mm / 2)
 
 
 def draw_skeleton(canvas: Canvas, build: Build, space: Shape, rng: np.random.Generator) -> None:
+    """Draw the spine, the ribs, the shoulders and the pelvis around the cavity `space`."""
     _draw_spine(canvas, build, rng)
     box, depth_mm = space
     x, y, z = canvas.coordinates(box)

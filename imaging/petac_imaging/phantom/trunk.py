@@ -28,16 +28,18 @@ _CAVITY = np.array(
 
 
 def spine_y(z: Array) -> Array:
-    """The centre of the vertebral bodies."""
+    """Return y at the centre of the vertebral bodies."""
     levels = [-380, -330, -270, -200, -80, 40, 130, 200, 260, 340]
     return np.interp(z, levels, [84, 78, 30, 18, 38, 50, 44, 24, 8, 10]).astype(np.float32)
 
 
 def cavity(canvas: Canvas, build: Build) -> Shape:
+    """Return the space inside the ribs, the abdominal wall and the pelvis."""
     return canvas.tube(build.with_belly(_CAVITY), TRUNK_POWER)
 
 
 def draw_wall(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
+    """Draw the trunk's fat, breasts and muscle."""
     canvas.paint(canvas.tube(build.skin(), TRUNK_POWER), build.fat_hu, flesh=True)
     if build.breast_mm:
         spread_mm, level_mm = rng.uniform(75, 120), rng.uniform(0, 60)
@@ -54,6 +56,7 @@ def draw_wall(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
 
 
 def draw_organs(canvas: Canvas, build: Build, space: Shape, rng: np.random.Generator) -> None:
+    """Draw the organs of the abdomen and the chest into the cavity `space`."""
     box, depth_mm = space
     x, y, z = canvas.coordinates(box)
     off_spine_mm = np.hypot(x / 1.15, np.minimum(y - spine_y(z), 0)) - 24
@@ -122,6 +125,6 @@ def _draw_chest(canvas: Canvas, build: Build, space: Shape, rng: np.random.Gener
 
 
 def lung_share(canvas: Canvas) -> Array:
-    """How much of each voxel is lung, judged by density and level, so that it serves a real CT as well."""
+    """Return how much of each voxel is lung. It goes by density and level, so that it serves a real CT too."""
     level = (canvas.z > -40 - 0.5 * np.maximum(canvas.y, -50)) & (canvas.z < 205)
     return coverage((-350 - canvas.hu) / 100) * (canvas.inside > 0.99) * level

@@ -66,7 +66,7 @@ def paint_uptake(canvas: Canvas, tracer: str, rng: np.random.Generator) -> Array
     return suv * np.exp(variation)
 
 
-def _bone_share(canvas: Canvas, tissue_hu: Array) -> Array:
+def _bone_share(canvas: Canvas, tissue_hu: np.ndarray) -> Array:
     """Return how much of each voxel is bone. Marrow is as light as muscle, so what a cortex encloses counts too."""
     enclosed = filled(tissue_hu > 130, in_plane(canvas.grid)) & (canvas.organs == Organ.NONE)
     # The spinal canal, the skull and the ring of the pelvis enclose soft tissue.
@@ -74,7 +74,7 @@ def _bone_share(canvas: Canvas, tissue_hu: Array) -> Array:
     return np.maximum(np.clip((tissue_hu - 70) / 70, 0, 1), enclosed & beside_cortex & (tissue_hu > -150))
 
 
-def _bone_uptake(canvas: Canvas, tissue_hu: Array, marrow: float, fat: float, rng: np.random.Generator) -> Array:
+def _bone_uptake(canvas: Canvas, tissue_hu: np.ndarray, marrow: float, fat: float, rng: np.random.Generator) -> Array:
     """Return SUVbw for voxels of bone. Cortex takes up nothing, and red marrow thins out away from the spine."""
     off_spine_mm = np.hypot(canvas.x, canvas.y - spine_y(canvas.z))
     red = rng.uniform(0.4, 0.8) + 0.4 * np.exp(-((off_spine_mm / 45) ** 2))

@@ -23,13 +23,14 @@ def _bone_segment(kvp: float) -> tuple[float, float]:
 
 
 def hu_to_mu(hu: ArrayLike, kvp: float = 120) -> Array:
-    """Attenuation in 1/cm. The two segments cross at the paper's break, so the lower one applies everywhere."""
+    """Return attenuation in 1/cm. The two segments cross at the paper's break, so the lower one applies everywhere."""
     slope, intercept = _bone_segment(kvp)
     above_air = np.maximum(np.asarray(hu, dtype=np.float32) + 1000, 0)
     return np.minimum(_SOFT_SLOPE * above_air, slope * above_air + intercept)
 
 
 def mu_to_hu(mu_per_cm: ArrayLike, kvp: float = 120) -> Array:
+    """Return the HU at this tube voltage for attenuation in 1/cm."""
     slope, intercept = _bone_segment(kvp)
     mu = np.maximum(np.asarray(mu_per_cm, dtype=np.float32), 0)
     return np.maximum(mu / _SOFT_SLOPE, (mu - intercept) / slope) - 1000

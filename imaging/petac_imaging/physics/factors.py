@@ -9,7 +9,7 @@ from petac_imaging.volume import Array, Grid, Unit, Volume, mapped
 
 
 def projection_grid(grid: Grid, voxel_mm: float) -> Grid:
-    """Upright square slices whose inscribed circle holds what a scanner's field of view on this grid can."""
+    """Return upright square slices whose inscribed circle holds a scanner's field of view on this grid."""
     upright = grid.upright().with_spacing((voxel_mm, voxel_mm, voxel_mm))
     slices, rows, columns = upright.shape
     size = int(np.ceil(max(max(rows, columns) + 2, 0.8 * np.hypot(rows, columns))))
@@ -17,9 +17,10 @@ def projection_grid(grid: Grid, voxel_mm: float) -> Grid:
 
 
 def attenuation(ct: Volume, grid: Grid) -> Volume:
+    """Return a CT's attenuation in 1/cm on another grid."""
     return resample(mapped(ct, hu_to_mu, Unit.MU_PER_CM), grid)
 
 
 def mean_survival(system: Projector, mu_per_cm: Array) -> Array:
-    """For each voxel, the share of its photon pairs that leave the body."""
+    """Return, for each voxel, the share of its photon pairs that leave the body."""
     return system.image(system.mean_over_lines(np.exp(-system.line_integrals(system.columns(mu_per_cm)))))

@@ -25,7 +25,7 @@ class Projector:
     subset_shape: tuple[int, int, int]
 
     def within(self, rows: slice, columns: slice) -> "Projector":
-        """For images that are cut to a box, with the same sinograms.
+        """Return a projector with the same sinograms for images that are cut to a box.
 
         Reconstruction starts from activity everywhere, and converges differently without it. So the pixels outside
         are kept as large blocks, which follow the box's own in the columns and are no part of an image.
@@ -40,34 +40,40 @@ class Projector:
         return Projector(self.field[rows, columns], self.radius_mm[first], subsets, self.subset_shape)
 
     def columns(self, array: Array) -> Array:
+        """Turn a stack of slices into columns."""
         columns = np.zeros((len(self.radius_mm), len(array)), np.float32)
         columns[: self.field.sum()] = array[:, self.field].T
         return columns
 
     def image(self, columns: Array) -> Array:
+        """Turn columns back into a stack of slices."""
         array = np.zeros((columns.shape[1], *self.field.shape), np.float32)
         array[:, self.field] = columns[: self.field.sum()].T
         return array
 
     def project_subset(self, subset: int, columns: Array) -> Array:
+        """Return the sinogram of one subset of the angles."""
         return (self.subsets[subset] @ columns).reshape(*self.subset_shape, -1)
 
     def back_project_subset(self, subset: int, sinogram: Array) -> Array:
+        """Return the columns that one subset's sinogram projects back to."""
         full = np.broadcast_to(sinogram, (*self.subset_shape, sinogram.shape[-1]))
         return self.subsets[subset].T @ full.reshape(-1, sinogram.shape[-1])
 
     def project(self, columns: Array) -> Array:
+        """Return the whole sinogram."""
         return np.concatenate([self.project_subset(subset, columns) for subset in range(len(self.subsets))])
 
     def line_integrals(self, columns: Array) -> Array:
-        """Whole lines: one time-of-flight bin."""
+        """Return the sinogram without time of flight, in one bin."""
         return self.project(columns).sum(axis=2, keepdims=True)
 
     def split(self, sinogram: Array) -> list[Array]:
+        """Cut a sinogram into its subsets."""
         return np.split(sinogram, len(self.subsets))
 
     def mean_over_lines(self, sinogram: Array) -> Array:
-        """For each pixel, the mean of a sinogram over the lines through it."""
+        """Return, for each pixel, the mean of a sinogram over the lines through it."""
         total = sum(self.back_project_subset(subset, part) for subset, part in enumerate(self.split(sinogram)))
         weight = sum(matrix.sum(axis=0) for matrix in self.subsets)
         return np.asarray(total / np.asarray(weight)[:, None], dtype=np.float32)
@@ -77,7 +83,7 @@ class Projector:
 def projector(
     size: int, pixel_mm: float, angles: int = 64, subsets: int = 8, tof_fwhm_mm: float | None = None
 ) -> Projector:
-    """For square slices of `size` pixels; the field of view is the inscribed circle.
+    """Build the projector for square slices of `size` pixels. Its field of view is the inscribed circle.
 
     A pixel is shared linearly between two radial bins and, with time of flight, between two bins `tof_fwhm_mm` apart.
     That triangle has the variance of the Gaussian kernel within 8 %, at a fraction of its cost.
@@ -110,7 +116,7 @@ def projector(
 
 
 def _shared(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two bins around each position and their shares, along a new last axis."""
+    """Return the two bins around each position and their shares, along a new last axis."""
     low = np.floor(position)
     share = position - low
     return np.stack([low, low + 1], axis=-1).astype(np.int32), np.stack([1 - share, share], axis=-1)

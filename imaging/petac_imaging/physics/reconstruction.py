@@ -15,7 +15,7 @@ def osem(
     background: Array | None = None,
     field_radius_mm: float = np.inf,
 ) -> Array:
-    """Image columns from a sinogram. Without `survival` (exp of minus the attenuation) it is the uncorrected image."""
+    """Reconstruct image columns from a sinogram. Without `survival` the image is not corrected for attenuation."""
     measured = projector.split(sinogram)
     floor = np.float32(1e-6 * sinogram.mean() + 1e-20)
     extra = projector.split(np.full((len(sinogram), 1, 1, 1), floor) if background is None else background + floor)

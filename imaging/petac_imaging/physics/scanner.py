@@ -16,6 +16,8 @@ _TRUNK_PATH = 2.0  # its mean line integral of attenuation
 
 @dataclass(frozen=True)
 class Protocol:
+    """How a simulated scan is acquired and reconstructed."""
+
     tof_fwhm_mm: float | None = None
     resolution_mm: float = 6.0
     counts: float = 1e6  # true coincidences in a trunk slice at SUV 1
@@ -103,7 +105,7 @@ def _scatter(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv:
 
 
 def _blur(sinogram: Array, axis: int, fwhm_bins: float) -> Array:
-    """As a matrix product, which is much faster than a filter for kernels this wide."""
+    """Blur along one axis by a matrix product, which is much faster than a filter for kernels this wide."""
     if fwhm_bins < 0.3:
         return sinogram
     identity = np.eye(sinogram.shape[axis], dtype=np.float32)

@@ -109,7 +109,7 @@ def table_attenuation(body: Mask, pixel_mm: float, table: Table | MeasuredTable,
         slant = np.hypot(1, np.gradient(level_mm, pixel_mm, axis=1))
         return np.maximum(1 - np.abs(y_mm - level_mm) / pixel_mm, 0) * slant * water_mm / pixel_mm
 
-    density = sheet(top_mm, table.shells_water_mm / 2) + sheet(bottom_mm, table.shells_water_mm / 2)
+    density: Array = sheet(top_mm, table.shells_water_mm / 2) + sheet(bottom_mm, table.shells_water_mm / 2)
     density += table.foam_density * ((y_mm > surface_mm) & (y_mm < bottom_mm))
     density += sheet(surface_mm + 4, table.flat_top_water_mm / 2) + sheet(surface_mm + 11, table.flat_top_water_mm / 2)
     density += sheet((top_mm + bottom_mm) / 2, table.insert_water_mm) * (across < 0.45)
@@ -128,4 +128,4 @@ def _slice_grid(outline: Mask, pixel_mm: float) -> Grid:
     """Return the grid of one slice on which x is 0 at the outline's middle, and y at its back."""
     rows, columns = outline.nonzero()
     origin_mm = (-columns.mean() * pixel_mm, -(float(np.percentile(rows, 99.5)) + 0.5) * pixel_mm, 0.0)
-    return Grid((1, *outline.shape), (10.0, pixel_mm, pixel_mm), origin_mm)
+    return Grid((1, len(outline), len(outline.T)), (10.0, pixel_mm, pixel_mm), origin_mm)

@@ -9,7 +9,7 @@ CUBE, FLAT, POINT = (3, 3, 3), (1, 3, 3), (1, 1, 1)
 
 
 class Convolution(nn.Module):
-    """Its weight is kept as a matrix, which is what the Muon optimiser takes."""
+    """A 3D convolution whose weight is kept as a matrix, which is what the Muon optimiser takes."""
 
     def __init__(self, inputs: int, outputs: int, kernel: Triple, strided: bool = False, gain: float = 1.0) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class Convolution(nn.Module):
 
 
 def normalised(features: Tensor) -> Tensor:
-    """Over each voxel's channels. Unlike a norm over space, it does not depend on how much air a patch holds."""
+    """Normalise each voxel over its channels. Unlike a norm over space, this ignores how much air a patch holds."""
     if torch.onnx.is_in_onnx_export():  # OpenVINO would copy the features four times for the two permutations
         centred = features - features.mean(1, keepdim=True)
         return centred / (centred.square().mean(1, keepdim=True) + 1e-5).sqrt()
@@ -34,6 +34,8 @@ def normalised(features: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
+    """A residual block of two convolutions."""
+
     def __init__(self, width: int, first: Triple = CUBE, second: Triple = FLAT) -> None:
         super().__init__()
         self.first = Convolution(width, width, first, gain=1.4)
@@ -56,7 +58,7 @@ class Context(nn.Module):
 
 
 class Level(nn.Module):
-    """Down by `step`, through `inner`, and back up onto the features that came in."""
+    """One level of a U-Net: down by `step`, through `inner`, and back up onto the features that came in."""
 
     def __init__(self, outer: int, width: int, step: Triple, *inner: nn.Module) -> None:
         super().__init__()
@@ -69,21 +71,23 @@ class Level(nn.Module):
         return self.joined(features, self.below(features))
 
     def below(self, features: Tensor) -> Tensor:
+        """Return the features of the coarser level."""
         return self.inner(self.down(features))
 
     def joined(self, features: Tensor, below: Tensor) -> Tensor:
+        """Add the coarser level's features to the finer ones."""
         return features + functional.interpolate(self.up(normalised(below)), scale_factor=self.step)
 
 
 def folded(voxels: Tensor) -> Tensor:
-    """Each cube of eight voxels of one channel becomes eight channels at half the resolution."""
+    """Turn each cube of eight voxels of one channel into eight channels at half the resolution."""
     _, _, slices, rows, columns = voxels.shape
     planes = functional.pixel_unshuffle(voxels.reshape(-1, 2, rows, columns), 2)
     return planes.reshape(-1, slices // 2, 8, rows // 2, columns // 2).transpose(1, 2)
 
 
 def unfolded(voxels: Tensor) -> Tensor:
-    """The inverse of `folded`."""
+    """Undo `folded`."""
     _, _, slices, rows, columns = voxels.shape
     planes = functional.pixel_shuffle(voxels.transpose(1, 2).reshape(-1, 8, rows, columns), 2)
     return planes.reshape(-1, 1, 2 * slices, 2 * rows, 2 * columns)

@@ -46,12 +46,12 @@ def _times(values: Tensor, like: Tensor, name: str) -> Tensor:
 
 
 def paths(relative_mu: Tensor) -> Tensor:
-    """The line integrals of attenuation in each slice, for pixels of `PIXEL_CM`."""
+    """Return the line integrals of attenuation in each slice, for pixels of `PIXEL_CM`."""
     return _times(relative_mu.flatten(-2), relative_mu, "project") * WATER_MU_PER_CM
 
 
 def physics_features(relative_mu: Tensor, nac: Tensor) -> Tensor:
-    """What this attenuation means for this NAC, as channels. The first is the log gain of a point source.
+    """Return what this attenuation means for this NAC, as channels. The first is the log gain of a point source.
 
     The others are the spread of the paths, the gain of the counts on a pixel's lines, those counts (which set how much
     an error in attenuation changes the image), and the image that reprojection would give, twice.

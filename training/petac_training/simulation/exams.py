@@ -71,7 +71,7 @@ def simulate_exam(
     age_years = rng.uniform(5, 16) if rng.random() < CHILD_SHARE else 60.0
     childhood = max((17 - age_years) / 12, 0)
     stretch = float(np.exp(rng.normal(0, 0.06)))
-    ct, middle_mm, length_mm = _choose_range(cts, split, stretch / child_size(0, childhood), rng)
+    ct, middle_mm, length_mm = _choose_range(cts, split, float(stretch / child_size(0, childhood)), rng)
     if ct is None and -100 < middle_mm < 200:
         stretch *= rng.uniform(0.8, 1.05)  # lungs differ in length more than people do, and the standard's are short
     size = child_size(np.linspace(-0.5, 0.5) * length_mm + middle_mm, childhood).mean()

@@ -25,9 +25,9 @@ class Warp:
         return np.maximum(self(array - ndimage.laplace(array, mode="nearest") / 12, outside), outside)
 
 
-def child_size(level_mm: Array | float, childhood: float) -> Array:
+def child_size(level_mm: np.ndarray | float, childhood: float) -> np.ndarray:
     """Return a child's size over an adult's at each level. At five the legs are 0.55 as long, and the head 0.9."""
-    return 1 - childhood * np.interp(level_mm, [-520, -380, 200, 330], [0.45, 0.37, 0.37, 0.1]).astype(np.float32)
+    return 1 - childhood * np.asarray(np.interp(level_mm, [-520, -380, 200, 330], [0.45, 0.37, 0.37, 0.1]), np.float32)
 
 
 def random_warp(

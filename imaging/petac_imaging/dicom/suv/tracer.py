@@ -39,6 +39,10 @@ _FDG = re.compile(r"fdg|fl[uo]+(?:ro?)?[\W_]*(?:de[s]?oxy|d[\W_]*)gl[uy][ck]os|d
 _PSMA = re.compile(
     r"psma|dcfpyl|dcfbc|(?<![a-z])pyl(?![a-z])|pylarify|pylclari|folastat|gozetotide|illuccix|locametz|posluma", re.I
 )
+_SOMATOSTATIN = re.compile(
+    r"dota[\W_]*(?:tate|toc|noc)|edotreotide|octreot|netspot|detectnet|somakit|somatostatin", re.I
+)
+_FAPI = re.compile(r"fapi", re.I)
 _NO_NAME = re.compile(r"\W*(unknown|other|none|solution|n/?a|anonymi[sz]ed|removed)?\W*", re.I)
 
 
@@ -52,14 +56,15 @@ def radiopharmaceutical(header: Header) -> Header:
 
 
 def tracer_of(drug: Header) -> str | None:
-    """Return "FDG" or "PSMA" where the tracer is recognised, and otherwise the header's own name for it."""
+    """Return "FDG", "PSMA", "somatostatin" or "FAPI" where it is recognised, and otherwise the header's own name."""
     code = drug.item("RadiopharmaceuticalCodeSequence")
     names = [
         name for name in (drug.text("Radiopharmaceutical"), code.text("CodeMeaning")) if not _NO_NAME.fullmatch(name)
     ]
-    # Where a scanner's list lacks PSMA, the name is typed in and the code is left at FDG.
-    if any(map(_PSMA.search, names)):
-        return "PSMA"
+    # Where a scanner's list lacks a tracer, the name is typed in and the code is left at FDG.
+    for tracer, spelling in {"PSMA": _PSMA, "somatostatin": _SOMATOSTATIN, "FAPI": _FAPI}.items():
+        if any(map(spelling.search, names)):
+            return tracer
     if any(map(_FDG.search, names)) or code.text("CodeValue") in _FDG_CODES:
         return "FDG"
     return "".join(filter(str.isprintable, names[0][:64])) if names else None
