@@ -35,6 +35,8 @@ def why_missing(nac: Series, series: Sequence[Series], kind: Kind) -> str:
 def read_reference(nac: Series, ac: Series | None, ct: Series | None) -> Reference:
     """Read the corrected PET and the CT of a NAC series. The exam counts as simulated if any of the three is."""
     volumes = ac.volume() if ac else None, ct.volume() if ct else None
+    if ac and volumes[0]:
+        nac, ac = nac.held_against(volumes[0]), ac.held_against(volumes[0])
     reference = build_reference(nac.grid, *volumes, nac.facts.suv_factor, ac.facts.suv_factor if ac else None)
     return replace(reference, simulated=any(_is_simulated(series) for series in (nac, ac, ct) if series))
 

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from weakref import ref
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Series:
         self.instances = tuple(instances)
         self.supplied = supplied
         self._strays = strays
+        self._cleared: ref[Volume] | None = None
         # A truncated header or a key image stored with the series does not speak for it.
         first = min(self.instances, key=lambda one: (one.kind is Kind.OTHER, not one.frames, one.sop_instance_uid))
         self._first = first
@@ -116,7 +118,8 @@ class Series:
         `quantity` and `facts` rest on headers alone. Whoever applies their SUV factor to an image, be it this series'
         own or one computed from it, takes them from the series that this returns.
         """
-        if (quantity := self.quantity.held_against(image)) is self.quantity:
+        if self._cleared == ref(image) or (quantity := self.quantity.held_against(image)) is self.quantity:
+            self._cleared = ref(image)  # the pipeline and the writer both ask, and sampling an image takes time
             return self
         doubted = copy(self)
         doubted.quantity, doubted.facts = quantity, replace(self.facts, suv_factor=None)

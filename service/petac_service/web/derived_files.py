@@ -111,7 +111,7 @@ def _write_layers(files: JobFiles, folder: Path) -> None:
     listing = Listing(patient_id=header.text("PatientID") or "", study_date=header.text("StudyDate") or "")
     nac = images.nac.volume()
     volumes = {name: volume for name, volume in {"nac": nac, "sct": images.sct, "ac": images.ac}.items() if volume}
-    suv_factors = {"ac": images.nac.facts.suv_factor}
+    suv_factors = {"ac": images.nac.held_against(images.ac or nac).facts.suv_factor}
     if files.reference:
         try:
             reference = images.reference(files.reference)

@@ -8,6 +8,8 @@ from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_service.web import derived_files
 from petac_service.web.job_files import LISTING, JobFiles
+from petac_validation.pairing import read_reference
+from tests.support.scans import read_one
 
 GRID = Grid((8, 80, 80), (8, 8, 8), (316, 316, 0), ((0, 0, 1), (0, -1, 0), (-1, 0, 0)))  # prone
 
@@ -44,3 +46,13 @@ def test_a_scan_too_large_for_a_browser_is_reduced_and_says_so(files, monkeypatc
     listing, nac = written(files, "nac")
     assert listing["reduced"]
     assert nac.GetNumberOfPixels() < 2600
+
+
+@pytest.mark.parametrize(("bq_per_ml", "believed"), [(1e3, True), (1e5, False)])
+def test_no_suv_is_shown_or_scored_for_an_image_that_holds_more_than_the_dose(files, tmp_path, bq_per_ml, believed):
+    corrected = Volume(np.full(GRID.shape, bq_per_ml, np.float32), GRID, Unit.BQ_PER_ML)  # 26 litres
+    for folder in (files.result / "ac", tmp_path / "reference" / "ac"):
+        write_phantom_series(corrected, folder, "ac")
+    assert (written(files, "ac")[0]["layers"]["ac"]["suv_factor"] is not None) == believed
+    reference = read_reference(read_one(files.input), read_one(tmp_path / "reference"), None)
+    assert (reference.suv_factor is not None) == believed

@@ -239,3 +239,14 @@ def test_what_a_calibrations_scale_makes_up_for_is_not_corrected_twice(model, tm
         with pytest.raises(Refusal, match=r"false SUV\. Leave out") if scale else nullcontext():
             process(series, model, tmp_path / name, Options(**{name: value}), data_dir=tmp_path)
         assert (tmp_path / name).exists() == (scale is None)
+
+
+@pytest.mark.parametrize(("dose_bq", "believed"), [(300e6, True), (1.5e6, False)])
+def test_the_report_withholds_the_suv_that_the_series_withholds(model, tmp_path, dose_bq, believed):
+    """The NAC holds 0.8 MBq and the result twice that. Of the smaller dose, 1 MBq is left at the scan."""
+    nac = small_series(tmp_path / "nac", shape=(6, 14, 16), RadionuclideTotalDose=dose_bq)
+    assert read_one(nac).suv()
+    report = process(read_one(nac), model, tmp_path / "out")
+    assert (read_one(tmp_path / "out" / "ac").facts.suv_factor is not None) == believed
+    assert (report["outputs"]["ac"]["suv_factor"] is not None) == believed
+    assert any("but the image holds" in note for note in report["notes"]) != believed

@@ -80,6 +80,8 @@ def process(
     key = hashing.result()
     result_id = hashlib.sha256(f"{key} {options.for_report()}".encode()).hexdigest()[:32]
     check_free(folder, result_id)
+    if isinstance(scan, Series) and correction.ac:
+        scan = scan.held_against(correction.ac)
     correction = replace(correction, notes=(*correction.notes, *notes_on_scale(scan, correction.ac)))
     corrected = time.perf_counter()
 
