@@ -75,9 +75,13 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def load_weights(method: torch.nn.Module, state: dict[str, Any]) -> None:
-    """Put a checkpoint's weights into the method that its recipe builds."""
+    """Put a checkpoint's weights into the method that its recipe has just built.
+
+    A layer that starts at zero changes nothing, so the network may have gained one since the checkpoint was written.
+    """
+    zeros = {name: weight for name, weight in method.named_parameters() if not weight.any()}
     try:
-        method.load_state_dict(state["method"])
+        method.load_state_dict(zeros | state["method"])
     except RuntimeError as error:
         raise Refusal(
             "other_network",

@@ -89,7 +89,8 @@ class Trainer:
         for exam in (exam for share in self.processes.all_gather(mine) for exam in share):
             for name, value in exam.items():
                 values[name].append(value)
-        return {name: float(np.nanmean(found)) for name, found in values.items()}
+        # An exam may lack what an error is about, such as bone.
+        return {name: math.nan if np.isnan(found).all() else float(np.nanmean(found)) for name, found in values.items()}
 
     def _errors(self, batches: Iterable[Batch]) -> dict[str, float]:
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
@@ -123,7 +124,13 @@ class Trainer:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a checkpoint that `state` gave."""
         load_weights(self.method, state)
+        gained = {weight for name, weight in self.method.named_parameters() if name not in state["method"]}
         for optimiser, saved in zip(self._all, state["optimisers"], strict=True):
+            # torch pairs parameters and their saved state by position. A gained one takes a number that has no state.
+            for group, saved_group in zip(optimiser.param_groups, saved["param_groups"], strict=True):
+                for index, weight in enumerate(group["params"]):
+                    if weight in gained:
+                        saved_group["params"].insert(index, -1)
             optimiser.load_state_dict(saved)
         self.position = RunState(**state["position"])
 
