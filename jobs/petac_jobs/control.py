@@ -4,16 +4,21 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from petac_imaging.refusal import Refusal
-from petac_jobs import states
+from petac_jobs import states, superseding, versions
 from petac_jobs.delivery.gate import calibration_is_current
 from petac_jobs.site import Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.folders import remove
-from petac_jobs.store.tables import UNFINISHED, Delivery, Job, Shipping, Status
+from petac_jobs.store.tables import UNFINISHED, Delivery, DeliveryStatus, Job, Status
+
+# What stays of the report of a deleted job: enough to say which series an archive was sent, and nothing of the patient.
+_KEPT_OF_REPORT = ("format_version", "petac_version", "model", "key", "timings_s")
+_KEPT_OF_OUTPUT = ("path", "unit", "files", "series_uid", "sop_class_uid")
 
 
 def find_job(session: Session, job_id: str) -> Job:
+    """Return the job with this id, or refuse with `job_not_found`."""
     job = session.scalar(select(Job).filter_by(id=job_id)) if job_id.isalnum() else None
     if job is None:
         raise Refusal("job_not_found", "There is no job with that id. GET /v1/jobs lists them.")
@@ -21,12 +26,13 @@ def find_job(session: Session, job_id: str) -> Job:
 
 
 def require_images(job: Job) -> None:
+    """Refuse with `job_erased` if the job's images have been erased."""
     if job.erased:
         raise Refusal("job_erased", "This job's images have been erased. Send the series again.")
 
 
 def cancel(site: Site, actor: Actor, job_id: str) -> Job:
-    """Stop the job and its deliveries. A worker notices when it next renews its lease."""
+    """Stop the job and its deliveries. A worker notices at its next heartbeat, a delivery before its next images."""
     with site.db.write() as session:
         job = find_job(session, job_id)
         _stop(job)
@@ -39,6 +45,8 @@ def retry(site: Site, actor: Actor, job_id: str) -> Job:
     with site.db.write() as session:
         job = find_job(session, job_id)
         require_images(job)
+        if job.superseded_by:
+            raise Refusal("nothing_to_retry", f"Job {job.superseded_by} has superseded this one. Retry that job.")
         undelivered = states.undelivered(job)
         if job.status in (Status.FAILED, Status.CANCELLED):
             # A series that never became whole is judged again, and never run as it is.
@@ -53,24 +61,57 @@ def retry(site: Site, actor: Actor, job_id: str) -> Job:
 
 
 def _deliver_again(site: Site, job: Job, undelivered: list[Delivery]) -> None:
-    if calibration_is_current(site.settings, job) or not any(each.status == Shipping.HELD for each in undelivered):
+    is_held = any(delivery.status == DeliveryStatus.HELD for delivery in undelivered)
+    if is_held and not calibration_is_current(site.settings, job):
+        states.queue(job)  # the calibration that has been accepted since changes the images
+    else:
         for delivery in undelivered:
             states.dispatch(delivery)
-    else:
-        states.queue(job)  # held for want of the calibration that has been accepted since, and that changes the images
 
 
 def delete(site: Site, actor: Actor, job_id: str) -> None:
+    """Erase the images of a job and of those that it supersedes, and all that their records say of the patient."""
+    if site.low_on_disk():  # the job table needs room to record the deletion
+        with site.db.read() as session:
+            job_ids = [job.id for job in _with_superseded(session, job_id)]
+        _remove_files(site, job_ids)
     with site.db.write() as session:
-        erase(session, actor, find_job(session, job_id))
-    remove(site.folders.job(job_id))
+        jobs = _with_superseded(session, job_id)
+        for job in jobs:
+            erase(session, actor, job)
+            _forget_patient(job)
+    _remove_files(site, [job.id for job in jobs])
+    site.db.overwrite_deleted()
 
 
 def erase(session: Session, actor: Actor, job: Job) -> None:
-    """The caller removes the folder after the commit, so that no job is ever listed with half its files."""
+    """Mark a job as erased. The caller removes its folder after the commit, so no job is listed with half its files."""
     _stop(job)
-    job.erased = True
+    job.erased, job.heard_at = True, None
+    versions.forget_members(session, job.id)
     audit.record(session, actor, "deleted", job.id)
+
+
+def _with_superseded(session: Session, job_id: str) -> list[Job]:
+    series_uid = find_job(session, job_id).series_uid
+    return [job for job in superseding.jobs_of_series(session, series_uid) if job_id in (job.id, job.superseded_by)]
+
+
+def _forget_patient(job: Job) -> None:
+    """A series description is free text, and the label and every refusal quote it."""
+    job.label = "Deleted series"
+    job.error_detail = job.error_detail and "The details were deleted with the job."
+    outputs = {
+        name: {key: value for key, value in output.items() if key in _KEPT_OF_OUTPUT}
+        for name, output in job.report.get("outputs", {}).items()
+    }
+    job.report = {key: value for key, value in job.report.items() if key in _KEPT_OF_REPORT} | {"outputs": outputs}
+
+
+def _remove_files(site: Site, job_ids: list[str]) -> None:
+    for job_id in job_ids:
+        remove(site.folders.job(job_id))
+    site.folders.remove_abandoned_spools()
 
 
 def _stop(job: Job) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import ssl
+import threading
 import traceback
 from datetime import UTC, datetime
 
@@ -17,11 +18,12 @@ _logger = logging.getLogger("petac")
 
 
 def log(event: str, error: BaseException | None = None, level: int = logging.INFO, **fields: object) -> None:
+    """Write one event. The fields must hold nothing of a patient."""
     _logger.log(logging.ERROR if error else level, event, exc_info=error, extra={"fields": fields})
 
 
 def describe(error: BaseException) -> str:
-    """An exception's text may quote the data that raised it, so only that of the machinery is kept."""
+    """Return a text for an exception. Its own text may quote a patient's data, so only a system's is kept."""
     if isinstance(error, Refusal):
         return error.code
     if isinstance(error, OSError | BrokerError | DatabaseError | ssl.SSLError):
@@ -30,6 +32,8 @@ def describe(error: BaseException) -> str:
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats a record as one line of JSON, with a traceback's places but not its text."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -44,10 +48,12 @@ class JsonFormatter(logging.Formatter):
 
 
 def start_logging() -> None:
+    """Send this process's log to standard error, and silence the libraries that quote headers."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = lambda died: log("thread failed", died.exc_value)  # the usual hook prints the text
     _logger.setLevel(logging.INFO)
     for name in SILENCED:
         logging.getLogger(name).handlers = [logging.NullHandler()]

@@ -14,7 +14,7 @@ from petac_models.bundles.registry import find_bundle, installed
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Choices:
     """What a REST request may ask for. None leaves the choice to the rules."""
 
     model: str | None = None
@@ -41,19 +41,19 @@ def offered_models(settings: Settings) -> dict[str, Bundle]:
     return {bundle.card.name: bundle for bundle in configured} | installed(settings.data_dir)
 
 
-def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, wishes: Wishes) -> Plan:
+def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, choices: Choices) -> Plan:
     rule = next((rule for rule in settings.rules if rule.matches(sender, via, tracer)), Rule())
-    model = _wished_model(settings, wishes.model) if wishes.model else rule.model or settings.model
+    model = _chosen_model(settings, choices.model) if choices.model else rule.model or settings.model
     card = find_bundle(model, settings.data_dir).card
-    if lacking := set(wishes.outputs or ()) - set(card.outputs):
+    if lacking := set(choices.outputs or ()) - set(card.outputs):
         offer = ", ".join(card.outputs)
         raise Refusal("bad_option", f'Model {card.name} has no output "{min(lacking)}". Ask for some of: {offer}.')
-    outputs = tuple(output for output in card.outputs if output in (wishes.outputs or rule.outputs))
+    outputs = tuple(output for output in card.outputs if output in (choices.outputs or rule.outputs))
     sent: list[str] = sorted(set(rule.send) & set(outputs))
-    return Plan(model, card, outputs, wishes.override, dict.fromkeys(rule.send_to, sent) if sent else {})
+    return Plan(model, card, outputs, choices.override, dict.fromkeys(rule.send_to, sent) if sent else {})
 
 
-def _wished_model(settings: Settings, name: str) -> str:
+def _chosen_model(settings: Settings, name: str) -> str:
     """An installed model goes by its name, since it may lie in another folder on the worker's machine."""
     offered = offered_models(settings)
     if name not in offered:

@@ -1,180 +1,307 @@
-"""Series that arrive in pieces, by STOW-RS or C-STORE: one job each, queued as soon as the series is whole."""
+"""Series that arrive in pieces, by STOW-RS or C-STORE: which job takes an instance, and when that job may start."""
 
 import os
+import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Self
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Instance, Series
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
 from petac_imaging.refusal import Refusal
-from petac_jobs import admission, states
-from petac_jobs.control import find_job
-from petac_jobs.headers import recall
-from petac_jobs.plan import Plan, Wishes, plan_for
-from petac_jobs.site import Site
+from petac_jobs import admission, states, superseding, versions
+from petac_jobs.plan import Choices, Plan, plan_for
+from petac_jobs.site import OpenTransfer, Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
-from petac_jobs.store.folders import remove, sync
-from petac_jobs.store.tables import Job, Status
+from petac_jobs.store.folders import sync
+from petac_jobs.store.tables import UNFINISHED, Job, Status
+from petac_jobs.versions import Arrival, Change, Comparer, Member, Version
 
 INCOMPLETE = "incomplete_series"
-RESENT = "resent"  # a folder of links to the instances that came a second time
-
-# All that most slices need of the table. Built once and run without the ORM, which would double the cost of a slice.
-_RECEIVING = select(Job.id).filter_by(
-    status=Status.RECEIVING, **{column: bindparam(column) for column in ("series_uid", "plan", "sender", "via")}
-)
-_COUNT = update(Job).where(Job.id == bindparam("job_id"))
-_MORE = Job.received + bindparam("frames")
-_SHORT = (Job.status == Status.RECEIVING) & (Job.expected.is_(None) | (Job.expected > _MORE))
-_COUNT_IF_SHORT = _COUNT.where(_SHORT).values(received=_MORE, due_at=bindparam("now"))
 
 
-class _Begun(NamedTuple):
-    series_uid: str
+@dataclass(frozen=True)
+class _Instalment:
+    """The instances of one series that came together, and what is to be done with that series."""
+
+    arrivals: dict[str, Arrival]  # by content name
+    members: list[Member]  # in the order of arrival
+    last: Instance
     plan: Plan
-    job_id: str
 
 
-@dataclass
-class Sending:
-    """One request or association. It remembers the series that it is in the middle of."""
+class Transfer:
+    """One STOW-RS request or one association. Use it as a context manager: while it is open, its series wait."""
 
-    site: Site
-    actor: Actor
-    via: str
-    _begun: _Begun | None = None
+    def __init__(self, site: Site, actor: Actor, via: str) -> None:
+        self.site, self.actor, self.via = site, actor, via
+        self._id = secrets.token_hex(8)
+        self._open = OpenTransfer(actor.name, time.time(), is_request=via == "stow")
+        self._comparer = Comparer()
+        self._job_ids: dict[str, str] = {}  # by series UID
+        self._plans: dict[str | None, Plan] = {}  # by tracer
 
-    def add(self, first: Instance, named: dict[str, Path]) -> None:
-        """Take synced instances of one NAC series from the spool, by their content names, into the series' job."""
-        begun, self._begun = self._begun, None  # so that a failure is followed by a new count
-        if not begun or begun.series_uid != first.series_uid:
-            begun = self._add_and_count(self._plan(first), first, named)
-        elif not self._add_in_the_middle(begun.job_id, first, named):
-            begun = self._add_and_count(begun.plan, first, named)
-        self._begun = begun
+    def __enter__(self) -> Self:
+        self.site.open_transfers.add(self._open)
+        return self
 
-    def _plan(self, first: Instance) -> Plan:
-        by_tracer = any(rule.tracer for rule in self.site.settings.rules)  # else the header need not be parsed again
-        tracer = tracer_of(radiopharmaceutical(Series([first]).header)) if by_tracer else None
-        return plan_for(self.site.settings, self.actor.name, self.via, tracer, Wishes())
+    def __exit__(self, *error: object) -> None:
+        self.site.open_transfers.discard(self._open)
+        self._comparer.close()
 
-    def _add_in_the_middle(self, job_id: str, first: Instance, named: dict[str, Path]) -> bool:
-        """A power cut may lose this count. The files are the truth, and each sending begins by counting them."""
-        folder = self.site.folders.input(job_id)
-        if any((folder / name).exists() for name in named):
-            return False
-        values = {"job_id": job_id, "frames": len(named) * len(first.frames), "now": time.time()}
-        with self.site.db.write_unsynced() as connection:
-            if still_short := bool(connection.execute(_COUNT_IF_SHORT, values).rowcount):
-                admission.move_in(self.site, job_id, named)
-        return still_short
+    def add(self, arrivals: Sequence[Arrival]) -> None:
+        """Move synced instances of one NAC series from the spool into that series' job, and start it if it is whole."""
+        last = arrivals[-1].instance
+        named = {arrival.name: arrival for arrival in arrivals}
+        instalment = _Instalment(named, versions.members_of(arrivals), last, self._plan(last))
+        versions.cache_headers(arrivals)
+        self._open.series_uids.add(last.series_uid)
+        job, may_start = self._add_new_slice(instalment) if len(arrivals) == 1 else None, True
+        if job is None:
+            self._compare_ahead(instalment)
+            with self.site.db.write() as session:
+                job, may_start = self._add_to_series(session, instalment)
+        if job:
+            self._job_ids[last.series_uid] = job.id
+            if may_start and job.status == Status.RECEIVING and job.received == job.expected:
+                queue_if_whole(self.site, job)
 
-    def _add_and_count(self, plan: Plan, first: Instance, named: dict[str, Path]) -> _Begun | None:
-        site, series, expected = self.site, Series([first]), first.expected_slices
-        with site.db.write() as session:
-            key = {"series_uid": series.uid, "plan": plan.digest, "sender": self.actor.name, "via": self.via}
-            job_id = session.connection().scalar(_RECEIVING, key)
-            if not (job_id := job_id or _place(site, session, self.actor, self.via, series, plan, named)):
+    def _plan(self, instance: Instance) -> Plan:
+        by_tracer = any(rule.tracer for rule in self.site.settings.rules)
+        tracer = tracer_of(radiopharmaceutical(versions.first_frame_header(instance))) if by_tracer else None
+        if tracer not in self._plans:
+            self._plans[tracer] = plan_for(self.site.settings, self.actor.name, self.via, tracer, Choices())
+        return self._plans[tracer]
+
+    def _add_new_slice(self, instalment: _Instalment) -> Job | None:
+        """Take the usual slice, a new one for the series' only job, without loading the rows of the others."""
+        with self.site.db.write() as session:
+            jobs = superseding.current_jobs(self.site, session, instalment.last.series_uid)
+            if len(jobs) != 1 or ((job := jobs[0]).status, job.plan) != (Status.RECEIVING, instalment.plan.digest):
                 return None
-            admission.move_in(site, job_id, named)
-            received = len(_names(site.folders.input(job_id))) * len(first.frames)
-            counts = {"job_id": job_id, "received": received, "expected": expected, "due_at": time.time()}
-            session.flush()
-            session.connection().execute(_COUNT, counts)
-        if expected and received >= expected and not first.problem:
-            queue_if_whole(site, job_id)
-            return None
-        return _Begun(series.uid, plan, job_id)
+            if not job.turns or versions.has_counterpart(session, job.id, instalment.members[0]):
+                return None
+            [member] = self._stamped(job, instalment.members)
+            versions.save_members(session, job.id, [], [member])
+            job.received += member.slices
+            self._record(session, job, instalment, member, [member.name])
+        return job
+
+    def _compare_ahead(self, instalment: _Instalment) -> None:
+        """Read and decode what must be compared, before the write lock is taken. The comparer remembers it."""
+        with self.site.db.read() as session, suppress(OSError, Refusal):  # a file may be erased meanwhile
+            for job in superseding.current_jobs(self.site, session, instalment.last.series_uid):
+                self._merge(job, self._members(session, job), instalment)
+
+    def _add_to_series(self, session: Session, instalment: _Instalment) -> tuple[Job | None, bool]:
+        """Return the job that now holds the instalment, and whether a matching count may start it at once."""
+        site, plan, series_uid = self.site, instalment.plan, instalment.last.series_uid
+        own = session.scalar(select(Job).filter_by(id=self._job_ids.get(series_uid, "")))
+        if own and own.erased:
+            return None, False  # a user deleted the job during this transfer, so the rest of it is not kept either
+        jobs = superseding.current_jobs(site, session, series_uid)
+        base = _job_to_build_on(jobs, plan)
+        before = self._members(session, base) if base else []
+        version, change, newest = self._merge(base, before, instalment)
+        job = self._job_for(session, base, change, instalment, is_own=base is own)
+        if base and job is not base:
+            kept = version.members.keys() & {member.name for member in before}
+            _link([site.folders.input(base.id) / name for name in kept], site.folders.input(job.id))
+        saved = versions.load_members(session, job.id) if job is base else []
+        versions.save_members(session, job.id, saved, version.members.values())
+        job.received = sum(member.slices for member in version.members.values())
+        if Change.CORRECTED in change:  # the rules decide anew, since they may go by the tracer
+            for delivery in job.deliveries:
+                if delivery.destination not in plan.deliveries:
+                    session.delete(delivery)
+        if change:
+            job.study_uid, job.label = instalment.last.study_uid, instalment.last.series_label
+            job.expected = instalment.last.expected_slices
+        self._record(session, job, instalment, newest, version.members.keys() - {member.name for member in before})
+        for other in jobs:
+            if (
+                other is not base
+                and Change.CORRECTED in self._merge(other, self._members(session, other), instalment)[1]
+            ):
+                superseding.supersede(session, other, job)
+        all_came_now = all(member.transfer == self._id for member in version.members.values())
+        return job, bool(change & (Change.ADDED | Change.CORRECTED)) or all_came_now
+
+    def _job_for(
+        self, session: Session, base: Job | None, change: Change, instalment: _Instalment, is_own: bool
+    ) -> Job:
+        """Return `base`, reopened if need be, or else a new job that takes over from it."""
+        site, plan, corrected = self.site, instalment.plan, Change.CORRECTED in change
+        earlier = base or superseding.last_job(session, instalment.last.series_uid)
+        # Of a series that no count vouches for, a shorter version is more likely a pause than the whole.
+        least = earlier.least_slices if earlier else 0
+        if (
+            earlier
+            and (corrected or not base)
+            and not _is_misfit(earlier)
+            and earlier.received > (earlier.expected or 0)
+        ):
+            least = max(least, earlier.received)
+        if base and base.plan == plan.digest:
+            if is_own and base.status == Status.CANCELLED:
+                base.content = None
+                return base  # cancelled during this transfer: the images are kept, for a retry
+            # A job that has failed is not run again for each further repeat.
+            has_just_failed = base.status == Status.FAILED and base.heard_at is not None
+            if not change and (has_just_failed or admission.is_reusable(site, base)):
+                return base
+            if _may_reopen(session, base, change):
+                if base.status != Status.RECEIVING:
+                    states.receive(base)
+                base.least_slices = least
+                return base
+        if not base:  # a correction is taken even by a full queue, or the wrong series would be delivered
+            admission.require_place_in_queue(site, session)
+        job = admission.new_job(site, session, self.actor, self.via, Series([instalment.last]), plan)
+        job.least_slices = least
+        if base and (corrected or base.plan == plan.digest or (change and base.sender == self.actor.name)):
+            if base.plan == plan.digest and not corrected and base.status != Status.CANCELLED:
+                admission.order_deliveries(job, superseding.wanted_deliveries(base))
+            superseding.supersede(session, base, job)
+        return job
+
+    def _members(self, session: Session, job: Job) -> list[Member]:
+        if job.turns:
+            return versions.load_members(session, job.id)
+        paths = self.site.folders.input(job.id).iterdir()  # of an upload by REST, or of petac 0.3
+        return [versions.members_of([Arrival(path, path.name, versions.stored_instance(path))])[0] for path in paths]
+
+    def _merge(self, job: Job | None, members: list[Member], instalment: _Instalment) -> tuple[Version, Change, Member]:
+        """Return the version that the instalment makes of a job's members, how it differs, and the last to arrive."""
+
+        def find(name: str) -> Instance:
+            if name in instalment.arrivals:
+                return instalment.arrivals[name].instance
+            return versions.stored_instance(self.site.folders.input(job.id if job else "") / name)
+
+        version, change, arrived = Version(members), Change(0), self._stamped(job, instalment.members)
+        if job and (keeps := _keeps_on_fresh_start(job, version, arrived[0])):
+            version.keep(filter(keeps, members))
+            change = Change.CORRECTED
+        for member in arrived:
+            change |= version.add(member, lambda old, new: self._comparer.likeness((old, new), find))
+        return version, change, arrived[-1]
+
+    def _stamped(self, job: Job | None, members: Sequence[Member]) -> list[Member]:
+        turns, burst = (job.turns, job.bursts) if job else (0, 0)
+        if job is None or job.heard_at is None or time.time() - job.heard_at > self.site.settings.quiet_s:
+            burst += 1
+        return [one._replace(turn=turn, transfer=self._id, burst=burst) for turn, one in enumerate(members, turns + 1)]
+
+    def _record(
+        self, session: Session, job: Job, instalment: _Instalment, newest: Member, new_names: Iterable[str]
+    ) -> None:
+        admission.move_in(self.site, job.id, {name: instalment.arrivals[name].path for name in new_names})
+        job.turns, job.bursts = newest.turn, newest.burst
+        job.arrived_at = job.heard_at = time.time()
+        if self._job_ids.get(job.series_uid) != job.id or job.status == Status.RECEIVING:
+            admission.order_deliveries(job, instalment.plan.deliveries)
+        if self._job_ids.get(job.series_uid) != job.id:
+            audit.record_once(session, self.actor, "sent", job.id, self.via)
 
 
-def queue_if_whole(site: Site, job_id: str) -> Refusal | None:
-    """Queue a receiving job, or return what is wrong with its series so far."""
-    folder = site.folders.input(job_id)
-    names = _names(folder)
-    if problem := Series([recall(folder / name) for name in names]).problem():
-        return problem
-    with site.db.write() as session:
-        job = find_job(session, job_id)
-        if job.status != Status.RECEIVING or _names(folder) != names:
-            return None  # whoever changed it looks again
-        job.content = admission.content_digest(names)
-        others = admission.earlier_jobs(session, job.series_uid, job.plan)
-        if twin := next((it for it in others if it.content == job.content and admission.stands(site, it)), None):
-            admission.order_deliveries(twin, {each.destination: each.outputs for each in job.deliveries})
-            job.error_code, job.error_detail = "duplicate", f"Job {twin.id} stands for the same series."
-            states.cancel(job)
-        else:
-            states.queue(job)
-    site.job_queued.set()
+def _job_to_build_on(jobs: Sequence[Job], plan: Plan) -> Job | None:
+    """Choose among the current jobs of a series. An upload with other options is a trial, and no basis."""
+    usable = [job for job in jobs if job.plan == plan.digest or job.via != "rest"]
+
+    def rank(job: Job) -> tuple[bool, bool, bool, int]:
+        is_routed = job.via != "rest" or bool(job.deliveries)
+        return job.plan == plan.digest, job.status == Status.RECEIVING, is_routed, job.number
+
+    return max(usable, key=rank, default=None)
+
+
+def _keeps_on_fresh_start(job: Job, version: Version, first: Member) -> Callable[[Member], bool] | None:
+    """Return which members stay if `first` shows that the sender starts the series afresh, and otherwise None."""
+    exams = {member.exam for member in version.members.values()}
+    if job.content and first.exam not in exams:
+        return lambda member: False
+    # The sender may now leave out the instances that did not fit.
+    if _is_misfit(job) and job.heard_at is None and version.counterpart(first):
+        return lambda member: len(exams) > 1 and member.exam == first.exam
     return None
 
 
-def _place(
-    site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, named: dict[str, Path]
-) -> str | None:
-    """The id of the receiving job that is to take these instances. None where a job has them already."""
-    earlier = admission.earlier_jobs(session, series.uid, plan.digest)
-    job = next((job for job in earlier if job.status == Status.RECEIVING), None)
-    job = job or _holder(site, earlier, named) or _open(site, session, actor, via, series, plan, earlier)
-    admission.order_deliveries(job, plan.deliveries)
-    audit.record_once(session, actor, "sent", job.id, via)
-    return job.id if job.status == Status.RECEIVING else None
+def _is_misfit(job: Job) -> bool:
+    """Return whether the job failed because its instances form no volume, for another reason than a gap."""
+    return job.status == Status.FAILED and not job.content and job.error_code != INCOMPLETE
 
 
-def _holder(site: Site, earlier: Sequence[Job], named: dict[str, Path]) -> Job | None:
-    """The job that has all these instances already: a sender repeats itself, or missed our reply."""
-    for job in earlier:
-        folder = site.folders.input(job.id)
-        if all((folder / name).exists() for name in named) and admission.stands(site, job):
-            resent = site.folders.job(job.id) / RESENT
-            _link([folder / name for name in named], resent)
-            if _names(resent) == _names(folder):  # that sending is over, and no part of any later one
-                remove(resent)
-            return job
-    return None
-
-
-def _open(
-    site: Site, session: Session, actor: Actor, via: str, series: Series, plan: Plan, earlier: Sequence[Job]
-) -> Job:
-    last = earlier[0] if earlier else None
-    # With no count in the header, these may be the rest of a series whose pause outlasted the quiet period.
-    uncounted = series.instances[0].expected_slices is None
-    if last and (last.error_code == INCOMPLETE or (uncounted and _unsent(site, last))):
-        states.receive(last)
-        return last
-    job = admission.new_job(site, session, actor, via, series, plan)
-    if last:
-        # What was acknowledged as a repeat will not come again. Nothing else is borrowed from a counted series,
-        # which would be whole at once, with old slices among the new.
-        lent = site.folders.input(last.id) if uncounted else site.folders.job(last.id) / RESENT
-        _link(_recent(lent, float("inf") if uncounted else site.settings.stall_s), site.folders.input(job.id))
-    return job
-
-
-def _unsent(site: Site, job: Job) -> bool:
-    return admission.stands(site, job) and not any(delivery.attempts for delivery in job.deliveries)
+def _may_reopen(session: Session, job: Job, change: Change) -> bool:
+    """Return whether a job may take a changed series itself. One whose result anybody has seen keeps its record."""
+    if job.via == "rest" or job.status == Status.CANCELLED or any(delivery.attempts for delivery in job.deliveries):
+        return False
+    if job.status in UNFINISHED or job.error_code == INCOMPLETE:
+        return True
+    return bool(change) and Change.CORRECTED not in change and not audit.has(session, "fetched", job.id)
 
 
 def _link(files: Sequence[Path], folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
     for file in files:
-        if not (folder / file.name).exists():
-            os.link(file, folder / file.name)
-        os.utime(file)
+        os.link(file, folder / file.name)
     sync([folder])
 
 
-def _recent(folder: Path, age_s: float) -> list[Path]:
-    return [file for file in folder.glob("*") if time.time() - file.stat().st_mtime < age_s]
+def queue_if_whole(site: Site, seen: Job, silent_s: float = 0) -> None:
+    """Queue a receiving job if its series is whole, or fail it if the sender's silence leaves no hope of that.
+
+    `seen` is the job's row as the caller read it. Nothing is changed if more instances have come since.
+    """
+    with site.db.read() as session:
+        members = versions.load_members(session, seen.id)
+    folder, stalled = site.folders.input(seen.id), silent_s > site.settings.stall_s
+    names = [member.name for member in members] or [path.name for path in folder.iterdir()]
+    series = Series(versions.stored_instance(folder / name) for name in names)
+    if problem := series.problem():
+        # More slices mend a gap. Slices of another exam are replaced if the sender is in the middle of a correction.
+        may_mend = problem.code == INCOMPLETE or (_is_mixed(members) and len({one.transfer for one in members}) > 1)
+        if not (stalled or (silent_s and not may_mend)):
+            return
+    elif not stalled and (
+        _is_mixed(members) or any(one.doubted for one in members) or seen.received < seen.least_slices
+    ):
+        return  # the sender seems to be in the middle of a correction
+    elif _is_mixed(members):
+        problem = Refusal(
+            "mixed_series",
+            f"{series.label} has images that differ in the patient's weight or in the injection, as if from before and "
+            "after a correction. Send the whole series again.",
+        )
+    with site.db.write() as session:
+        job = session.get_one(Job, seen.number)
+        if (job.status, job.turns) != (Status.RECEIVING, seen.turns):
+            return  # whoever changed it looks again
+        if problem:
+            states.fail(job, problem.code, problem.message)
+        else:
+            job.least_slices = 0
+            _queue(site, session, job, versions.content_digest(names))
+    site.job_queued.set()
 
 
-def _names(folder: Path) -> set[str]:
-    return set(os.listdir(folder))  # noqa: PTH208 (up to once for each slice, so without Path objects)
+def _is_mixed(members: Sequence[Member]) -> bool:
+    return len({member.exam for member in members}) > 1
+
+
+def _queue(site: Site, session: Session, job: Job, content: str) -> None:
+    """Queue the job, unless an upload by REST has overtaken it with the same files."""
+    job.content = content
+    if twin := admission.job_with_same_input(site, session, job.series_uid, job.plan, content):
+        admission.order_deliveries(twin, superseding.wanted_deliveries(job))
+        twin.arrived_at, twin.heard_at = job.arrived_at, job.heard_at
+        superseding.supersede(session, job, twin)
+        job.error_code, job.error_detail = "duplicate", f"Job {twin.id} stands for the same series."
+    else:
+        states.queue(job)

@@ -16,7 +16,7 @@ DAY_S = 86_400
 
 
 def erase_expired(site: Site) -> None:
-    """The time counts from the end of the job or of its last delivery. An undelivered result is never erased."""
+    """Erase the jobs that ended, or were last delivered, retention_days ago. An undelivered result is kept."""
     cutoff = time.time() - site.settings.retention_days * DAY_S
     needed = Job.deliveries.any(Delivery.status.in_(UNDELIVERED) | (Delivery.since > cutoff))
     expired = select(Job).where(~Job.erased, Job.finished_at < cutoff, ~needed).limit(100)
@@ -32,8 +32,9 @@ def erase_expired(site: Site) -> None:
 
 
 def sweep(site: Site) -> None:
+    """Remove the folders and rows that crashes have left behind."""
     folders, attempts = list(site.folders.jobs.iterdir()), list(site.folders.jobs.glob("*/work-*"))
-    # Listed first and looked up in a write transaction: whoever was making one of them has then committed or failed.
+    # The lookup waits for the write lock, so whoever was making a listed folder has committed or failed by then.
     with site.db.write() as session:
         leases = dict(session.execute(select(Job.id, Job.lease).where(~Job.erased)).all())
         strays = [folder for folder in folders if folder.name not in leases]
@@ -41,13 +42,12 @@ def sweep(site: Site) -> None:
         session.execute(delete(Worker).where(Worker.alive_until < time.time()))
         session.execute(delete(Token).where(Token.expires_at < time.time()))
     for folder in strays:
-        # One that the table does not know is kept for the retention time, since it may be the wrong table.
+        # A folder that the table does not know is kept for the retention time, since the table may be the wrong one.
         _remove_if_older(folder, -1 if folder in erased else site.settings.retention_days * DAY_S)
     for attempt in attempts:
         if attempt != site.folders.work(attempt.parent.name, str(leases.get(attempt.parent.name))):
             remove(attempt)
-    for spool in site.folders.incoming.iterdir():
-        _remove_if_older(spool, 2 * site.settings.max_upload_s)
+    site.folders.remove_abandoned_spools()
 
 
 def _remove_if_older(path: Path, age_s: float) -> None:

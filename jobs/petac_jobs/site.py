@@ -14,18 +14,32 @@ from petac_jobs.store.folders import Folders
 
 
 @dataclass(frozen=True, eq=False)
+class OpenTransfer:
+    """A STOW-RS request or an association that this process is serving."""
+
+    sender: str
+    began_at: float
+    is_request: bool
+    series_uids: set[str] = field(default_factory=set)  # of the NAC series that it has brought so far
+
+
+@dataclass(frozen=True, eq=False)
 class Site:
+    """What each part of a gateway or a worker is given."""
+
     settings: Settings
     db: Database
     folders: Folders
     job_queued: Event = field(default_factory=Event)  # wakes this process's announcer
+    open_transfers: set[OpenTransfer] = field(default_factory=set)
 
     def low_on_disk(self, needed_mb: float = 0) -> bool:
+        """Return whether writing this much would leave less than min_free_mb."""
         return self.folders.free_mb() - needed_mb < self.settings.min_free_mb
 
 
 def open_site(settings: Settings) -> Site:
-    """Create or upgrade whatever is missing."""
+    """Open the data folder and the job table, and create or upgrade them if need be."""
     folders = Folders(settings.data_dir)
     try:
         folders.create()

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 from petac_jobs.queue.announcer import live_workers
 from petac_jobs.site import Site
 from petac_jobs.store.folders import MB
-from petac_jobs.store.tables import Delivery, Job, Shipping, Status
+from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
 from petac_service.dependencies import SiteDep
 
 PROCESS = CollectorRegistry()
@@ -45,7 +45,7 @@ class TableCollector(Collector):
         yield by_status
         by_destination = GaugeMetricFamily("petac_deliveries", "Deliveries", labels=["destination", "status"])
         for name in {*self.site.settings.destinations, *(name for name, _ in deliveries)}:
-            for state in Shipping:
+            for state in DeliveryStatus:
                 by_destination.add_metric([name, state], deliveries.get((name, state), 0))
         yield by_destination
         yield SummaryMetricFamily("petac_job_seconds", "Jobs that succeeded", jobs.get(Status.SUCCEEDED, 0), run_s or 0)

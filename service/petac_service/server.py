@@ -102,7 +102,7 @@ def _open_dicom_port(site: Site) -> int:
         tls.load_verify_locations(dicom.tls_ca)
         tls.verify_mode = ssl.CERT_REQUIRED
     try:
-        return start_dicom_port(site, tls)
+        return start_dicom_port(site, tls).server_address[1]
     except OSError as error:
         raise mistake(f"dicom.port: {error.strerror}; name a free port") from None
 

@@ -12,7 +12,7 @@ from sqlalchemy import text
 from petac_imaging.refusal import Refusal
 from petac_jobs import leases
 from petac_jobs.queue.announcer import Announcer
-from petac_jobs.receiving import Sending
+from petac_jobs.receiving import Transfer
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.tables import Base
 from petac_service.uploads.pushed import examine, take_pushed
@@ -135,16 +135,18 @@ def test_a_lost_or_empty_message_is_replaced_while_a_worker_is_idle(local, scan)
             queue.get_nowait()
 
 
-def test_one_sending_counts_its_slices_and_follows_a_cancellation(make_site, database, tmp_path):
+def test_the_rest_of_a_transfer_goes_to_the_job_that_was_cancelled_meanwhile(make_site, database, tmp_path):
     local, scan = make_site(**database), tiny_scan(tmp_path / "scan")
-    sending = Sending(local.site, Actor("SCANNER"), "c-store")
+    transfer = Transfer(local.site, Actor("SCANNER"), "c-store")
 
     def send(*files):
         for file in files:
-            take_pushed(sending, [examine(Path(shutil.copy(file, local.site.folders.incoming)))])
+            take_pushed(transfer, [examine(Path(shutil.copy(file, local.site.folders.incoming)))])
         return [(job["status"], job["instances"]["received"]) for job in local.jobs()]
 
     assert send(scan[0], scan[1], scan[1], scan[2]) == [("receiving", 3)]
     local.client.post(f"/v1/jobs/{local.jobs()[0]['id']}/cancel").raise_for_status()
-    assert send(*scan[3:]) == [("receiving", 3), ("cancelled", 3)]
-    assert send(*scan[:3]) == [("queued", 6), ("cancelled", 3)]
+    assert send(*scan[3:]) == [("cancelled", 6)]
+    local.client.post(f"/v1/jobs/{local.jobs()[0]['id']}/retry").raise_for_status()
+    local.wait(40)
+    assert send() == [("queued", 6)]

@@ -99,6 +99,7 @@ def test_a_changed_series_under_the_same_uids_is_never_mixed_with_the_old(local,
     again = shutil.copytree(scan[0].parent, tmp_path / "again")
     edit_series(again, triple)
     one_by_one(local, files := sorted(again.iterdir()))
+    local.wait(40)
     local.work()
     assert statuses(local) == [("succeeded", 6)] * 2
     corrected = voxels(datasets_in(local.result(local.jobs()[0]["id"]), "ac"))

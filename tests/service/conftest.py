@@ -3,9 +3,9 @@ import pytest
 from tests.support.archives import CStoreArchive
 from tests.support.gateway import Gateway
 from tests.support.processes import free_port
-from tests.support.site_fixtures import local, make_site, scan, tiny_model
+from tests.support.site_fixtures import local, make_site, open_port, scan, tiny_model
 
-__all__ = ["local", "make_site", "scan", "tiny_model"]
+__all__ = ["local", "make_site", "open_port", "scan", "tiny_model"]
 
 
 @pytest.fixture(scope="session")

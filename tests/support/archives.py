@@ -23,13 +23,19 @@ def by_series(datasets, study_uid):
     return {key: list(instances.values()) for key, instances in found.items()}
 
 
+def is_refused_copy(archive, dataset):
+    return archive.refuses_copies and any(one.SOPInstanceUID == dataset.SOPInstanceUID for one in archive.stored)
+
+
 class CStoreArchive:
     """`status`, if not 0, is what it answers in place of storing."""
+
+    refuses_copies = False
 
     def __init__(self, tls=None):
         self.port, self.tls = free_port(), tls
         self.destination = {"host": "127.0.0.1", "port": self.port, "ae_title": "ARCHIVE", "tls": bool(tls)}
-        self.stored, self.status = [], 0
+        self.stored, self.status, self.after_storing = [], 0, lambda: None
 
     def start(self):
         self.ae = AE("ARCHIVE")
@@ -42,7 +48,12 @@ class CStoreArchive:
 
     def _store(self, event):
         if not self.status:
-            self.stored.append(pydicom.dcmread(io.BytesIO(event.encoded_dataset())))
+            # pynetdicom spools to a file once petac's own port has been opened in this process.
+            dataset = pydicom.dcmread(event.dataset_path or io.BytesIO(event.encoded_dataset()))
+            if is_refused_copy(self, dataset):
+                return 0x0111
+            self.stored.append(dataset)
+            self.after_storing()
         return self.status
 
     def kill(self):
@@ -57,10 +68,12 @@ class CStoreArchive:
 class StowArchive:
     """`reply`, if set, is the (status, headers, body) to answer with in place of storing."""
 
+    refuses_copies = False
+
     def __init__(self, tls=None):
         self.port, self.tls = free_port(), tls
         self.destination = {"url": f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/dicom-web"}
-        self.stored, self.requests, self.reply = [], [], None
+        self.stored, self.requests, self.reply, self.after_storing = [], [], None, lambda: None
 
     def start(self):
         self.server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
@@ -97,7 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _store(self, body):
         message = message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode() + body)
         datasets = [pydicom.dcmread(io.BytesIO(part.get_payload(decode=True))) for part in message.get_payload()]
+        if all(is_refused_copy(self.server.archive, dataset) for dataset in datasets):  # as Microsoft's server does
+            items = [{"00081197": {"vr": "US", "Value": [45070]}}] * len(datasets)
+            return 409, {"Content-Type": "application/dicom+json"}, json.dumps({"00081198": {"Value": items}}).encode()
         self.server.archive.stored += datasets
+        self.server.archive.after_storing()
         items = [{"00081155": {"vr": "UI", "Value": [dataset.SOPInstanceUID]}} for dataset in datasets]
         answer = json.dumps({"00081199": {"vr": "SQ", "Value": items}})
         return 200, {"Content-Type": "application/dicom+json"}, answer.encode()

@@ -105,7 +105,8 @@ class Gateway(PetacProcess, Calls):
     def __init__(self, folder, prefix=(), variables=None, http=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.config = folder, folder / "petac.toml"
-        self.settings = {"data_dir": folder / "data", "port": free_port(), "token": TOKEN, "min_free_mb": 1} | settings
+        self.settings = {"data_dir": folder / "data", "port": free_port(), "token": TOKEN, "min_free_mb": 1}
+        self.settings |= {"quiet_s": 1} | settings
         if "model" not in settings:
             self.settings["model"] = tiny_bundle(folder / "tiny")
         lines = (f"{key} = {toml(value)}\n" for key, value in self.settings.items() if value is not None)

@@ -1,14 +1,16 @@
 """The gateway's application and a worker in the test's own process, with the background work done step by step."""
 
+import time
 from functools import cache
 
 from fastapi.testclient import TestClient
+from sqlalchemy import select
 
-from petac_jobs.control import find_job
 from petac_jobs.delivery.courier import Courier
 from petac_jobs.reconciler import Reconciler
 from petac_jobs.settings.schema import Settings
 from petac_jobs.site import open_site
+from petac_jobs.store.tables import Job
 from petac_models.model import load_model
 from petac_service.app import create_app
 from petac_worker.runner import Runner
@@ -32,19 +34,31 @@ class LocalSite(Calls):
         self.runner.run(None)
 
     def deliver(self):
+        """Wait until every sender has finished, then deliver."""
+        self.wait(self.site.settings.quiet_s + 1, senders_only=True)
+        self.deliver_now()
+
+    def deliver_now(self):
         for name in self.site.settings.destinations:
             Courier(self.site, name)()
 
     def pass_time(self, job_id, seconds):
-        """Move a job's past further back, then reconcile."""
+        self.wait(seconds, Job.id == job_id)
+
+    def wait(self, seconds, *conditions, senders_only=False):
+        """Move the jobs' past further back, then reconcile."""
         with self.site.db.write() as session:
-            job = find_job(session, job_id)
-            job.due_at -= seconds
-            job.finished_at = job.finished_at and job.finished_at - seconds
-            for delivery in job.deliveries:
-                delivery.due_at -= seconds
-                delivery.since -= seconds
+            for job in session.scalars(select(Job).where(*conditions)):
+                job.arrived_at = job.arrived_at and job.arrived_at - seconds
+                job.heard_at = job.heard_at and job.heard_at - seconds
+                if not senders_only:
+                    job.due_at -= seconds
+                    job.finished_at = job.finished_at and job.finished_at - seconds
+                    for delivery in job.deliveries:
+                        delivery.due_at -= seconds
+                        delivery.since -= seconds
         self.reconciler.listening_since -= seconds
+        self.reconciler.last_round = time.time()  # a slow test is no outage
         self.reconciler()
 
     def close(self):

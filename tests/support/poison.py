@@ -1,6 +1,6 @@
 """An input that really ends, or hangs, the worker process that opens it, as a crashing codec would."""
 
-from petac_jobs.admission import content_name
+from petac_jobs.versions import content_name
 
 HOOK = """
 import os, signal, sys, time

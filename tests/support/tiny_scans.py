@@ -5,6 +5,7 @@ import pydicom
 
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.volume import Grid, Unit, Volume
+from tests.support.scans import set_attributes
 
 
 def tiny_scan(folder, exam=None, kind="nac", slices=6, width=16, seed=0, **attributes):
@@ -25,3 +26,21 @@ def voxels(datasets):
 
 def datasets_in(archive, output):
     return [pydicom.dcmread(archive.open(name)) for name in archive.namelist() if name.startswith(f"{output}/")]
+
+
+def variant(files, folder, gain=1, syntax=None, new_uids=False, **attributes):
+    """The same series under the same UIDs, as pydicom rewrites it with these changes."""
+    folder.mkdir(parents=True)
+    for file in files:
+        dataset = pydicom.dcmread(file)
+        if gain != 1:
+            dataset.RescaleSlope = f"{float(dataset.RescaleSlope) * gain:.8g}"
+        if new_uids:
+            dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = f"{dataset.SOPInstanceUID}.1"
+        set_attributes(dataset, attributes)
+        if syntax and syntax.is_compressed:
+            dataset.compress(syntax, generate_instance_uid=False)
+        elif syntax:
+            dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(folder / file.name)
+    return [folder / file.name for file in files]

@@ -15,24 +15,26 @@ from petac_jobs import leases
 from petac_jobs.logs import log, start_logging
 from petac_jobs.loops import repeat
 from petac_jobs.queue.broker import TASK, celery_app
+from petac_jobs.queue.supervisor import AFTER_OUT_OF_MEMORY
 from petac_jobs.settings.schema import Settings
 from petac_jobs.site import open_site
 from petac_jobs.store.tables import Worker
 from petac_worker.runner import Runner
 
 
-def main(name: str) -> None:
+def main(name: str, out_of_memory: bool) -> None:
+    """Work until the supervisor stops. `out_of_memory` says that the kernel killed the last worker of this name."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the supervisor decides
     runner = Runner(open_site(Settings.model_validate(json.loads(sys.stdin.readline()))), name)
     Thread(target=_exit_with_supervisor, args=[runner], daemon=True).start()
     settings = runner.site.settings
     _sign_out(runner)
-    leases.recover(runner.site, dead_worker=name)
+    leases.recover(runner.site, dead_worker=name, out_of_memory=out_of_memory)
     for model in settings.models.values():
         runner.model(model)
     repeat("heartbeat", runner.heartbeat, settings.tick_s / 2)
 
-    # So that work goes on, if slowly, while the broker is away.
+    # Work then goes on, if slowly, while the broker is away.
     repeat("looking for work", partial(runner.run, None), settings.lease_s)
     app = celery_app(settings)
 
@@ -43,10 +45,10 @@ def main(name: str) -> None:
         except Exception as error:  # Celery would log its text. The lease brings the job back.
             log("task interrupted", error)
 
-    # The solo pool, since the supervisor and the lease already do what a pool of processes would. No event loop: with
-    # this pool, it never reconnects to a Redis that died during a task.
+    # The solo pool is enough, since the supervisor and the lease do what a pool of processes would. Celery's event loop
+    # is off because, with this pool, it never reconnects to a Redis that died during a task.
     alone = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-    gc.freeze()  # or each full collection walks all the libraries
+    gc.freeze()  # otherwise each full collection walks all the libraries' objects
     app.WorkController(hostname=name, pool_cls="solo", concurrency=1, use_eventloop=False, **alone).start()
 
 
@@ -69,7 +71,7 @@ def _sign_out(runner: Runner) -> None:
 if __name__ == "__main__":
     start_logging()
     try:
-        main(sys.argv[1])
+        main(sys.argv[1], AFTER_OUT_OF_MEMORY in sys.argv)
     except Exception as error:
         # A refusal here is about the settings or a model, and says nothing of a patient.
         log("worker stopped", error, detail=error.message if isinstance(error, Refusal) else None)

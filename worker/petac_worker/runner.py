@@ -1,6 +1,8 @@
 """The Celery task: claim a job, run the pipeline under its lease, publish the result."""
 
 import errno
+import json
+import re
 import signal
 import time
 from contextlib import suppress
@@ -12,31 +14,41 @@ from sqlalchemy.exc import OperationalError
 
 from petac_imaging.dicom import choose_nac, find_series
 from petac_imaging.refusal import Refusal
-from petac_jobs import leases, states
-from petac_jobs.leases import LeaseLost
+from petac_jobs import leases, states, superseding
+from petac_jobs.leases import OUT_OF_MEMORY, LeaseLost
 from petac_jobs.logs import describe, log
 from petac_jobs.site import Site
 from petac_jobs.store.folders import remove
 from petac_jobs.store.tables import Job, Worker
 from petac_models.bundles.registry import find_bundle
+from petac_models.correction import Stopped
 from petac_models.model import Model, load_model
 from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.output_folder import REPORT
 from petac_worker.pipeline.process import process
+
+# onnxruntime and OpenVINO report a failed allocation as an error of their own, which only its text tells apart.
+_NO_MEMORY = re.compile(r"bad_alloc|bad allocation|failed to allocate|out of memory", re.IGNORECASE)
 
 
 @dataclass
 class Attempt:
+    """One run of a job under one lease."""
+
     job: Job
     progress: dict[str, Any] = field(default_factory=dict)
     lost: bool = False
 
     def report(self, stage: str, done: int, total: int) -> None:
+        """Note the pipeline's progress, and stop it if the lease has been lost."""
         if self.lost:
             raise LeaseLost
         self.progress = {"stage": stage, "done": done, "total": total}
 
 
 class Runner:
+    """Runs one job at a time, and keeps the models that it has loaded."""
+
     def __init__(self, site: Site, name: str) -> None:
         self.site, self.name = site, name
         self.models: dict[str, Model] = {}
@@ -46,7 +58,7 @@ class Runner:
         self.busy = Lock()
 
     def model(self, name: str) -> Model:
-        """Loaded once, and again if its bundle has been replaced. Loading runs the self-test."""
+        """Return a model. It is loaded and self-tested once, and again if its bundle has been replaced."""
         settings = self.site.settings
         if name not in self.models or self.models[name].card != find_bundle(name, settings.data_dir).card:
             model = self.models[name] = load_model(name, settings.device, data_dir=settings.data_dir)
@@ -54,7 +66,7 @@ class Runner:
         return self.models[name]
 
     def run(self, job_id: str | None) -> None:
-        """The job that the message names, then whatever else is waiting."""
+        """Run the job that a message names, then whatever else is waiting."""
         with self.busy:
             while not self.stopping and (job := leases.claim(self.site, self.name, job_id)):
                 self._run_one(job)
@@ -81,10 +93,13 @@ class Runner:
                 states.fail(job, refusal.code, refusal.message)
         except Exception as error:
             log("attempt failed", error, job=claimed.id)
-            disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-            if disk_full or isinstance(error, OperationalError):
+            code = error.errno if isinstance(error, OSError) else None
+            if code in (errno.ENOSPC, errno.EDQUOT) or isinstance(error, OperationalError):
                 remove(site.folders.work(claimed.id, str(claimed.lease)))
                 leases.hand_back(site, claimed, site.settings.retry_s)
+            elif isinstance(error, MemoryError) or code == errno.ENOMEM or _NO_MEMORY.search(str(error)):
+                with leases.holding(site, claimed) as job:
+                    states.fail(job, *OUT_OF_MEMORY)
             else:
                 with leases.holding(site, claimed) as job:
                     leases.attempt_lost(site, job, describe(error), site.settings.retry_s)
@@ -95,10 +110,18 @@ class Runner:
         series = choose_nac(find_series([folders.input(job.id)], attempt.report), job.series_uid)[0]
         options = Options(outputs=tuple(job.requested), override=job.override)
         draft = folders.draft(job.id, str(job.lease))
-        return process(series, self.model(job.model), draft, options, data_dir=folders.root, progress=attempt.report)
+        model = self.model(job.model)
+        with self.site.db.read() as session:
+            keys = superseding.delivered_keys(session, job.series_uid, model.card.sha256)
+        try:
+            return process(
+                series, model, draft, options, data_dir=folders.root, delivered_keys=keys, progress=attempt.report
+            )
+        except Stopped:
+            return json.loads((draft / REPORT).read_bytes())
 
     def heartbeat(self) -> None:
-        """From another thread: renew the lease, with the progress so far, and tell /readyz that this worker lives."""
+        """Renew the lease, with the progress so far, and tell /readyz that this worker lives. Any thread may."""
         if attempt := self.attempt:
             try:
                 leases.renew(self.site, attempt.job, attempt.progress)
@@ -111,6 +134,7 @@ class Runner:
             self.next_sign_of_life = now + self.site.settings.lease_s / 4
 
     def stop(self) -> None:
+        """Take no more jobs, and hand back the one that is running."""
         self.stopping = True
         if attempt := self.attempt:
             with suppress(LeaseLost):

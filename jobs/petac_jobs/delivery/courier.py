@@ -1,10 +1,10 @@
-"""Taking results to one destination, with back-off. A repeat sends the same UIDs, so it can add no second series."""
+"""Taking results to one destination, with back-off. A new try goes on after the images that have arrived."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from sqlalchemy import select
 
@@ -15,14 +15,18 @@ from petac_jobs.delivery.stow import send_by_stow
 from petac_jobs.logs import describe, log
 from petac_jobs.site import Site
 from petac_jobs.store import audit
-from petac_jobs.store.tables import Delivery, Shipping
+from petac_jobs.store.tables import Delivery, DeliveryStatus, Job
 
 LONGEST_PAUSE_S = 600
 
 
+class _Withdrawn(Exception):
+    """The delivery was cancelled, or another gateway has taken it over."""
+
+
 @dataclass(frozen=True)
 class Courier:
-    """Each destination has its own, so that one that is down delays no other, and no worker."""
+    """Each call delivers all that is due. Each destination has its own, so that one that is down delays no other."""
 
     site: Site
     name: str
@@ -31,14 +35,17 @@ class Courier:
         while delivery := self._claim():
             try:
                 self._settle(delivery, *self._attempt(delivery))
+            except _Withdrawn:
+                log("delivery stopped", job=delivery.job_id, to=self.name, images=delivery.images_arrived)
             except Exception as error:
                 detail, unforeseen = (str(error), None) if isinstance(error, Refusal) else (describe(error), error)
                 log("delivery failed", unforeseen, logging.WARNING, job=delivery.job_id, to=self.name, detail=detail)
-                self._settle(delivery, Shipping.PENDING, detail)
+                self._settle(delivery, DeliveryStatus.PENDING, detail)
 
     def _claim(self) -> Delivery | None:
-        due = select(Delivery).filter_by(status=Shipping.PENDING, destination=self.name)
-        due = due.where(Delivery.due_at <= time.time()).order_by(Delivery.due_at).limit(1)
+        due = select(Delivery).filter_by(status=DeliveryStatus.PENDING, destination=self.name)
+        sender_has_finished = Delivery.job.has(Job.heard_at.is_(None))
+        due = due.where(Delivery.due_at <= time.time(), sender_has_finished).order_by(Delivery.due_at).limit(1)
         with self.site.db.read() as session:
             if session.scalar(due) is None:
                 return None
@@ -48,70 +55,74 @@ class Courier:
                 session.refresh(delivery, ["job"])
             return delivery
 
-    def _attempt(self, delivery: Delivery) -> tuple[Shipping, str | None]:
+    def _attempt(self, delivery: Delivery) -> tuple[DeliveryStatus, str | None]:
         settings = self.site.settings
-        destination = settings.destinations[self.name]
-        if reason := reason_to_hold(settings, delivery.job, destination):
-            return Shipping.HELD, reason
-        self._renew(delivery, attempts=delivery.attempts + 1)
-        for output in delivery.outputs:
-            files = self._files(delivery, output)
-            if destination.url:
-                send_by_stow(destination, files)
-            else:
-                sop_class = delivery.job.report["outputs"][output]["sop_class_uid"]
-                send_by_cstore(destination, settings.dicom.ae_title, sop_class, files)
-        return Shipping.DELIVERED, None
+        if reason := reason_to_hold(settings, delivery.job, settings.destinations[self.name]):
+            return DeliveryStatus.HELD, reason
+        delivery.attempts += 1
+        self._renew(delivery)
+        for name in delivery.outputs:
+            output = delivery.job.report["outputs"][name]
+            if (arrived := delivery.arrived.get(output["series_uid"], 0)) < output["files"]:
+                with closing(self._send(delivery.job, name, arrived)) as counts:
+                    for count in counts:
+                        delivery.arrived = delivery.arrived | {output["series_uid"]: count}
+                        self._renew(delivery)
+        return DeliveryStatus.DELIVERED, None
 
-    def _files(self, delivery: Delivery, output: str) -> Iterator[Path]:
-        """The lease is renewed between files, which is also where a cancelled delivery stops."""
-        files = self.site.folders.instances(delivery.job_id, output)
-        if len(files) != delivery.job.report["outputs"][output]["files"]:
+    def _send(self, job: Job, name: str, arrived: int) -> Generator[int, None, None]:
+        settings, output = self.site.settings, job.report["outputs"][name]
+        destination, files = settings.destinations[self.name], self.site.folders.instances(job.id, name)
+        if len(files) != output["files"]:
             raise Refusal("result_damaged", "Files of the result are missing. Delete the job and send it again.")
-        for file in files:
-            if delivery.due_at - time.time() < self.site.settings.lease_s / 2:
-                self._renew(delivery, delivery.attempts)
-            yield file
+        if destination.url:
+            return send_by_stow(destination, files, arrived)
+        return send_by_cstore(destination, files, arrived, settings.dicom.ae_title, output["sop_class_uid"])
 
-    def _renew(self, claimed: Delivery, attempts: int) -> None:
+    def _renew(self, claimed: Delivery) -> None:
+        """Record what has arrived, even if the delivery has been cancelled meanwhile. Then renew the lease or stop."""
         with self.site.db.write() as session:
-            delivery = session.get_one(Delivery, claimed.id)
-            if not _still_ours(delivery, claimed):
-                raise Refusal("delivery_withdrawn", "The delivery was cancelled or taken over.")
-            delivery.due_at, delivery.attempts = time.time() + self.site.settings.lease_s, attempts
-        claimed.due_at, claimed.attempts = delivery.due_at, attempts
+            if (delivery := session.get(Delivery, claimed.id)) is None:
+                raise _Withdrawn
+            counts = {uid: max(count, delivery.arrived.get(uid, 0)) for uid, count in claimed.arrived.items()}
+            delivery.arrived = delivery.arrived | counts
+            if is_ours := _is_ours(delivery, claimed):
+                delivery.due_at, delivery.attempts = time.time() + self.site.settings.lease_s, claimed.attempts
+        if not is_ours:
+            raise _Withdrawn
+        claimed.due_at = delivery.due_at
 
-    def _settle(self, claimed: Delivery, status: Shipping, detail: str | None) -> None:
+    def _settle(self, claimed: Delivery, status: DeliveryStatus, detail: str | None) -> None:
         settings, now = self.site.settings, time.time()
         with self.site.db.write() as session:
-            if status == Shipping.DELIVERED:
+            if status == DeliveryStatus.DELIVERED:
                 audit.record(session, audit.PETAC, "delivered", claimed.job_id, self.name)
-            delivery = session.get_one(Delivery, claimed.id)
-            if not _still_ours(delivery, claimed):
+            delivery = session.get(Delivery, claimed.id)
+            if delivery is None or not _is_ours(delivery, claimed):
                 return
-            if status == Shipping.DELIVERED:
+            if status == DeliveryStatus.DELIVERED:
                 delivery.since = now
-            elif status == Shipping.HELD:
+            elif status == DeliveryStatus.HELD:
                 log("held", level=logging.WARNING, job=delivery.job_id, to=self.name, detail=detail)
             elif now - delivery.since > settings.give_up_hours * 3600:
-                status = Shipping.FAILED
+                status = DeliveryStatus.FAILED
             delivery.status, delivery.detail = status, detail
             delivery.due_at = now + min(settings.retry_s * 2 ** min(delivery.attempts - 1, 20), LONGEST_PAUSE_S)
 
 
-def _still_ours(delivery: Delivery, claimed: Delivery) -> bool:
-    """Whoever else touches a delivery sets a new status or a new time."""
-    return (delivery.status, delivery.due_at) == (Shipping.PENDING, claimed.due_at)
+def _is_ours(delivery: Delivery, claimed: Delivery) -> bool:
+    """Return whether the claim still holds. Whoever else touches a delivery sets a new status or a new time."""
+    return (delivery.status, delivery.due_at) == (DeliveryStatus.PENDING, claimed.due_at)
 
 
 def hold_orphans(site: Site) -> None:
-    """Deliveries to a destination that has left the settings would otherwise be pending for ever, with no reason."""
-    orphans = select(Delivery).filter_by(status=Shipping.PENDING)
+    """Hold the deliveries to a destination that has left the settings, which would otherwise be pending for ever."""
+    orphans = select(Delivery).filter_by(status=DeliveryStatus.PENDING)
     orphans = orphans.where(Delivery.destination.not_in(site.settings.destinations))
     with site.db.read() as session:
         if session.scalar(orphans.limit(1)) is None:
             return
     with site.db.write() as session:
         for delivery in session.scalars(orphans):
-            delivery.status = Shipping.HELD
+            delivery.status = DeliveryStatus.HELD
             delivery.detail = "The settings no longer name this destination. Restore it and retry, or cancel."

@@ -2,41 +2,43 @@
 
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, Association, evt
+from pynetdicom import AE, evt
 from pynetdicom.status import code_to_category
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.tls import client_context
 from petac_jobs.settings.routing import Destination
 
+ALREADY_STORED = 0x0111  # "duplicate SOP instance", from an archive that refuses a second copy
+# On a busy machine pynetdicom's own thread now and then takes an answer, and the sender waits this long in vain. The
+# next try goes on from that image.
+ANSWER_S = 60
+
 
 def _no_delay(event: evt.Event) -> None:
     connection: Any = event.assoc.dul.socket
-    connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if sys.platform == "linux":  # which forgets this whenever something is sent
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+    with suppress(OSError, AttributeError):  # the connection has been closed meanwhile
+        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux":  # Linux forgets this option whenever something is sent
+            connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 # Otherwise each image waits 40 ms, as one side holds a small write back for an acknowledgement that the other delays.
 NO_DELAY: list[Any] = [(evt.EVT_CONN_OPEN, _no_delay), (evt.EVT_DATA_SENT, _no_delay)]
 
 
-def _keep_answers_for_the_sender(association: Association) -> None:
-    """On a busy machine pynetdicom's reactor thread, which polls for requests, now and then takes the answer that the
-    sender is blocked on, and the sender times out. No requests come to a sender, so the reactor is given nothing."""
-    dimse: Any = association.dimse
-    take = dimse.get_msg
-    dimse.get_msg = lambda block=False: take(block=True) if block else (None, None)
-
-
-def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str, files: Iterable[Path]) -> None:
+def send_by_cstore(
+    destination: Destination, files: Sequence[Path], arrived: int, own_title: str, sop_class_uid: str
+) -> Generator[int, None, None]:
+    """Send the files that follow the first `arrived`, and yield how many have arrived after each."""
     ae = AE(own_title)
-    ae.connection_timeout, ae.dimse_timeout = 10, 120
+    ae.connection_timeout, ae.dimse_timeout = 10, ANSWER_S
     ae.add_requested_context(sop_class_uid, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
     assert destination.host and destination.port and destination.ae_title
     association = ae.associate(
@@ -50,12 +52,12 @@ def send_by_cstore(destination: Destination, own_title: str, sop_class_uid: str,
         raise Refusal("not_delivered", f"The destination rejected the call. Register {own_title} there as a sender.")
     if not association.is_established:
         raise Refusal("not_delivered", "The destination could not be reached, or does not take this kind of image.")
-    _keep_answers_for_the_sender(association)
     try:
-        for file in files:
-            status = association.send_c_store(file).get("Status")
-            if status is None or code_to_category(status) not in ("Success", "Warning"):
+        for count, file in enumerate(files[arrived:], arrived + 1):
+            status = association.send_c_store(file).get("Status") if association.is_established else None
+            if status is None or not (status == ALREADY_STORED or code_to_category(status) in ("Success", "Warning")):
                 answer = "no answer" if status is None else f"status 0x{status:04X}"
                 raise Refusal("not_delivered", f"The destination did not store an image ({answer}).")
+            yield count
     finally:
         association.release()

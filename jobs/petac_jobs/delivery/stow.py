@@ -1,8 +1,11 @@
 """Sending a series by STOW-RS (PS3.18 10.5)."""
 
+import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 import httpx
 
@@ -10,11 +13,15 @@ from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.tls import client_context
 from petac_jobs.settings.routing import Destination
 
-FAILED_SOP_SEQUENCE, REFERENCED_SOP_SEQUENCE = "00081198", "00081199"
+IMAGES_PER_REQUEST = 32  # a delivery can stop, and knows how many images have arrived, after each request
+STORED, FAILED, OTHER_FAILURES, REASON = "00081199", "00081198", "0008119A", "00081197"
+# The archive has that instance already: DICOM's "duplicate SOP instance", and Microsoft's code for it.
+ALREADY_STORED = (0x0111, 45070)
+Answer = dict[str, list[Any]]  # for each sequence, the failure reason of each item
 
 
 def multipart_related(files: Iterable[Path], part_type: str = "application/dicom") -> tuple[str, Iterator[bytes]]:
-    """The Content-Type and the body, which holds one file in memory at a time."""
+    """Return the Content-Type and the body, which holds one file in memory at a time."""
     boundary = secrets.token_hex(16)
 
     def body() -> Iterator[bytes]:
@@ -25,36 +32,60 @@ def multipart_related(files: Iterable[Path], part_type: str = "application/dicom
     return f'multipart/related; type="application/dicom"; boundary={boundary}', body()
 
 
-def send_by_stow(destination: Destination, files: Iterable[Path]) -> None:
-    content_type, body = multipart_related(files)
-    headers = {"Content-Type": content_type, "Accept": "application/dicom+json"}
+def send_by_stow(destination: Destination, files: Sequence[Path], arrived: int) -> Generator[int, None, None]:
+    """Send the files that follow the first `arrived`, and yield how many have arrived after each request."""
+    headers = {"Accept": "application/dicom+json"}
     if destination.token:
         headers["Authorization"] = f"Bearer {destination.token}"
+    # No proxy from the environment and no redirect: images go where the settings say, or nowhere.
+    with httpx.Client(
+        headers=headers,
+        auth=(destination.username, destination.password or "") if destination.username else None,
+        verify=client_context(destination),
+        trust_env=False,
+        timeout=httpx.Timeout(300, connect=10),
+    ) as client:
+        # A request that was stored in part is sent again whole.
+        for first in range(arrived - arrived % IMAGES_PER_REQUEST, len(files), IMAGES_PER_REQUEST):
+            some = files[first : first + IMAGES_PER_REQUEST]
+            content_type, body = multipart_related(some)
+            try:
+                reply = client.post(f"{destination.url}/studies", content=body, headers={"Content-Type": content_type})
+            except httpx.TransportError as error:
+                raise Refusal("not_delivered", f"The destination could not be reached: {error!r}.") from None
+            confirmed = _confirmed(reply, len(some))
+            yield first + confirmed
+            if confirmed < len(some):
+                raise Refusal(
+                    "not_delivered", f"The destination did not confirm every image (HTTP {reply.status_code})."
+                )
+
+
+def _confirmed(reply: httpx.Response, sent: int) -> int:
+    """Return how many images the archive has. The status proves nothing: a sign-in page answers 200 too."""
+    if reply.status_code == 200 and not reply.content:
+        return sent
+    if reply.status_code not in (200, 202, 409):
+        return 0
     try:
-        # No proxy from the environment and no redirect: images go where the settings say, or nowhere.
-        reply = httpx.post(
-            f"{destination.url}/studies",
-            content=body,
-            headers=headers,
-            auth=(destination.username, destination.password or "") if destination.username else None,
-            verify=client_context(destination),
-            trust_env=False,
-            timeout=httpx.Timeout(300, connect=10),
-        )
-    except httpx.TransportError as error:
-        raise Refusal("not_delivered", f"The destination could not be reached: {error!r}.") from None
-    if not _all_stored(reply):
-        raise Refusal("not_delivered", f"The destination did not confirm every image (HTTP {reply.status_code}).")
+        answer = _from_json(reply.json()) if "json" in reply.headers.get("Content-Type", "") else _from_xml(reply.text)
+    except (ValueError, LookupError, AttributeError, TypeError, ElementTree.ParseError):
+        return 0
+    known = sum(reason in ALREADY_STORED for reason in answer[FAILED])
+    confirmed = len(answer[STORED]) + known
+    return min(confirmed, sent - 1 if answer[OTHER_FAILURES] or len(answer[FAILED]) > known else sent)
 
 
-def _all_stored(reply: httpx.Response) -> bool:
-    """A status alone proves nothing: a sign-in page answers 200, and 202 may mean warnings or failures."""
-    if reply.status_code not in (200, 202):
-        return False
-    if "json" not in reply.headers.get("Content-Type", ""):
-        unlisted = reply.status_code == 200 and not reply.content
-        return unlisted or (REFERENCED_SOP_SEQUENCE in reply.text and FAILED_SOP_SEQUENCE not in reply.text)
-    answer = reply.json()
-    answer = answer[0] if isinstance(answer, list) else answer
-    stored, failed = (answer.get(tag, {}).get("Value") for tag in (REFERENCED_SOP_SEQUENCE, FAILED_SOP_SEQUENCE))
-    return bool(stored and not failed)
+def _from_json(content: Any) -> Answer:
+    content = content[0] if isinstance(content, list) else content
+    items = {tag: content.get(tag, {}).get("Value") or [] for tag in (STORED, FAILED, OTHER_FAILURES)}
+    return {tag: [int(item.get(REASON, {}).get("Value", [0])[0]) for item in items[tag]] for tag in items}
+
+
+def _from_xml(text: str) -> Answer:
+    # An archive may wrap the document in a multipart body.
+    document = re.search(r"<NativeDicomModel.*</NativeDicomModel>", text, re.DOTALL)
+    root = ElementTree.fromstring(document[0] if document else "")
+    sequences = {element.get("tag", "").upper(): element for element in root}
+    items = {tag: list(sequences.get(tag, ())) for tag in (STORED, FAILED, OTHER_FAILURES)}
+    return {tag: [int(item.findtext(f"*[@tag='{REASON}']/{{*}}Value") or 0) for item in items[tag]] for tag in items}

@@ -12,6 +12,8 @@ from petac_jobs.store.tables import AuditEntry
 
 @dataclass(frozen=True)
 class Actor:
+    """Who does something, and from which address."""
+
     name: str  # a token's name or a calling AE title
     address: str = ""
 
@@ -20,7 +22,7 @@ PETAC = Actor("petac")
 
 
 def record(session: Session, actor: Actor, action: str, job_id: str | None = None, detail: str = "") -> None:
-    """In the transaction of the action itself, so that neither stands without the other."""
+    """Add an entry, in the transaction of the action itself, so that neither is stored without the other."""
     entry = AuditEntry(
         at=time.time(), who=actor.name, address=actor.address, action=action, job_id=job_id, detail=detail
     )
@@ -29,9 +31,14 @@ def record(session: Session, actor: Actor, action: str, job_id: str | None = Non
 
 
 def record_once(session: Session, actor: Actor, action: str, job_id: str, detail: str = "") -> None:
-    """For what happens slice by slice: one entry stands for all its repeats in the next ten minutes."""
+    """Add an entry unless the last ten minutes have the same one. This is for what happens slice by slice."""
     same = select(AuditEntry.number).filter_by(
         job_id=job_id, who=actor.name, address=actor.address, action=action, detail=detail
     )
     if session.scalar(same.where(AuditEntry.at > time.time() - 600).limit(1)) is None:
         record(session, actor, action, job_id, detail)
+
+
+def has(session: Session, action: str, job_id: str) -> bool:
+    """Return whether anybody has done this to the job."""
+    return session.scalar(select(AuditEntry.number).filter_by(job_id=job_id, action=action).limit(1)) is not None

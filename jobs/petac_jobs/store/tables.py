@@ -3,11 +3,13 @@
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, Text
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
 class Status(StrEnum):
+    """The state of a job. docs/states.md has the table of its changes."""
+
     RECEIVING = "receiving"
     QUEUED = "queued"
     RUNNING = "running"
@@ -16,7 +18,9 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Shipping(StrEnum):
+class DeliveryStatus(StrEnum):
+    """The state of a delivery."""
+
     WAITING = "waiting"  # for the job to succeed
     PENDING = "pending"
     HELD = "held"
@@ -26,22 +30,31 @@ class Shipping(StrEnum):
 
 
 UNFINISHED = (Status.RECEIVING, Status.QUEUED, Status.RUNNING)
-UNDELIVERED = (Shipping.PENDING, Shipping.HELD, Shipping.FAILED)
+UNDELIVERED = (DeliveryStatus.PENDING, DeliveryStatus.HELD, DeliveryStatus.FAILED)
 
 
 class Base(DeclarativeBase):
-    type_annotation_map: ClassVar = {str: Text, float: Double, dict[str, Any]: JSON, list[str]: JSON}
+    type_annotation_map: ClassVar = {
+        str: Text,
+        float: Double,
+        dict[str, Any]: JSON,
+        dict[str, int]: JSON,
+        list[str]: JSON,
+    }
 
 
 class Job(Base):
+    """One version of one series, with one model and one set of options."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         Index("jobs_by_status", "status", "number"),
-        # With the status in each, SQLite never takes the index above, and all old jobs with it, for these.
+        # These hold the status too. Otherwise SQLite would prefer the index above, and walk all old jobs.
         Index("jobs_by_study", "study_uid", "status", "number"),
         Index("jobs_by_series", "series_uid", "status", "number"),
         Index("jobs_with_images", "erased", "status", "number"),
         Index("jobs_to_erase", "erased", "finished_at"),
+        Index("jobs_by_sender_heard", "heard_at"),
     )
 
     number: Mapped[int] = mapped_column(primary_key=True)  # the order of arrival
@@ -54,6 +67,12 @@ class Job(Base):
     via: Mapped[str]
     received: Mapped[int] = mapped_column(default=0)
     expected: Mapped[int | None]
+    least_slices: Mapped[int] = mapped_column(default=0)  # those of an earlier version that no count vouched for
+    turns: Mapped[int] = mapped_column(default=0)  # how many instances have come by STOW-RS and C-STORE, with repeats
+    bursts: Mapped[int] = mapped_column(default=0)  # in how many runs, with more than quiet_s between them
+    arrived_at: Mapped[float | None]  # when the last of them came
+    heard_at: Mapped[float | None]  # the same, or when a transfer was last seen open; None once the sender has finished
+    superseded_by: Mapped[str | None]  # the id of the job that has the newest version of the series
 
     plan: Mapped[str]  # digest of the model's hash and the options
     content: Mapped[str | None]  # digest of the instances, once they are all there
@@ -66,7 +85,7 @@ class Job(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]
     worker: Mapped[str | None]
-    due_at: Mapped[float]  # receiving: the last instance came; queued: may start; running: the lease ends
+    due_at: Mapped[float]  # when a queued job may start, or the lease of a running one ends
     progress: Mapped[dict[str, Any]] = mapped_column(default=dict)
     error_code: Mapped[str | None]
     error_detail: Mapped[str | None]
@@ -81,6 +100,8 @@ class Job(Base):
 
 
 class Delivery(Base):
+    """The sending of a job's outputs to one destination."""
+
     __tablename__ = "deliveries"
     __table_args__ = (Index("deliveries_due", "status", "destination", "due_at"),)
 
@@ -93,8 +114,26 @@ class Delivery(Base):
     detail: Mapped[str | None]
     due_at: Mapped[float] = mapped_column(default=0)  # of the next attempt; during one, the end of its lease
     since: Mapped[float] = mapped_column(default=0)  # when it became pending, or was delivered
+    arrived: Mapped[dict[str, int]] = mapped_column(default=dict)  # images that the archive confirmed, by series UID
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
+
+    @property
+    def images_arrived(self) -> int:
+        """How many images the archive has confirmed."""
+        return sum(self.arrived.values())
+
+
+# The current version of each job's series. `petac_jobs.versions.Member` explains the columns.
+INSTANCES = Table(
+    "instances",
+    Base.metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("name", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("image", "place", "exam", "transfer")),
+    *(Column(name, Integer, nullable=False) for name in ("slices", "turn", "burst", "times_sent")),
+    Column("doubted", Boolean, nullable=False),
+)
 
 
 class Worker(Base):
@@ -108,6 +147,8 @@ class Worker(Base):
 
 
 class Token(Base):
+    """The hash of a secret that gives access."""
+
     __tablename__ = "tokens"
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
@@ -119,6 +160,8 @@ class Token(Base):
 
 
 class AuditEntry(Base):
+    """Who did what to which job."""
+
     __tablename__ = "audit"
 
     number: Mapped[int] = mapped_column(primary_key=True)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydicom import DataElement, Dataset, config
 
 from petac_imaging.refusal import Refusal
-from petac_jobs.receiving import Sending
+from petac_jobs.receiving import Transfer
 from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.dicomweb.replies import Model, json_reply, wants_xml, xml_reply
 from petac_service.uploads.body import spool
@@ -26,20 +26,20 @@ async def store_instances(request: Request, site: SiteDep, actor: ActorDep) -> R
     kind, options = media_type(request)
     if kind != "multipart/related" or options.get(b"type", b"application/dicom").lower() != b"application/dicom":
         raise Refusal("unsupported_media_type", 'STOW-RS here takes multipart/related; type="application/dicom".')
-    async with spool(site) as folder:
-        files = [part.path for part in await receive_parts(request, site, folder)]
-        if not files:
-            raise Refusal("bad_request", "The body holds no instance.")
-        sending = Sending(site, actor, "stow")
-        receipts = await to_thread.run_sync(_take, sending, files, request.path_params.get("study"))
+    with Transfer(site, actor, "stow") as transfer:
+        async with spool(site) as folder:
+            files = [part.path for part in await receive_parts(request, site, folder)]
+            if not files:
+                raise Refusal("bad_request", "The body holds no instance.")
+            receipts = await to_thread.run_sync(_take, transfer, files, request.path_params.get("study"))
     return await to_thread.run_sync(_reply, receipts, wants_xml(request))
 
 
-def _take(sending: Sending, files: list[Path], study: str | None) -> list[Receipt]:
+def _take(transfer: Transfer, files: list[Path], study: str | None) -> list[Receipt]:
     receipts = []
     for first in range(0, len(files), FILES_AT_ONCE):
         examined = [examine(file, study) for file in files[first : first + FILES_AT_ONCE]]
-        take_pushed(sending, examined)
+        take_pushed(transfer, examined)
         receipts += [one.receipt for one in examined]
     return receipts
 
@@ -47,7 +47,7 @@ def _take(sending: Sending, files: list[Path], study: str | None) -> list[Receip
 def _reply(receipts: list[Receipt], as_xml: bool) -> Response:
     stored = [_item(receipt) for receipt in receipts if not receipt.failure]
     failed = [_item(receipt) for receipt in receipts if receipt.failure]
-    # In the JSON model from the start: as data sets, the items of the largest upload would take 30 MB more.
+    # The answer is built as JSON, since data sets would take 30 MB more for the largest upload.
     answer: Model = {"00081190": {"vr": "UR"}}  # no RetrieveURL: only results can be fetched again
     if failed:
         answer["00081198"] = {"vr": "SQ", "Value": failed}  # FailedSOPSequence

@@ -13,7 +13,7 @@ from petac_jobs.store.tables import UNFINISHED, Job, Status
 from petac_service.dependencies import ActorDep, SiteDep, read_job
 from petac_service.problems import problem
 from petac_service.rest.paging import Before, Identifier, Limit, page
-from petac_service.rest.views import JobView, View, job_view
+from petac_service.rest.views import JobView, View, job_views
 from petac_service.uploads.form import received_form
 from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, submit_upload
 
@@ -33,13 +33,14 @@ class Accepted(JobView):
 
 @router.post("", status_code=202, response_model=Accepted, openapi_extra=FORM_SCHEMA)
 async def create_job(request: Request, site: SiteDep, actor: ActorDep) -> JSONResponse:
-    """One job for each NAC series sent. The reply is the first of them, with what became of every series."""
+    """Makes one job for each NAC series sent. The reply is the first of them, with what became of every series."""
     async with received_form(request, site) as upload:
         done = await to_thread.run_sync(submit_upload, site, actor, upload)
     series = [outcome.model_dump() for outcome in done.series]
     if done.refusal:
         return problem(done.refusal, series=series)
-    body = job_view(done.jobs[0]).model_dump(mode="json") | {"series": series}
+    [view] = await to_thread.run_sync(job_views, site, done.jobs[:1])
+    body = view.model_dump(mode="json") | {"series": series}
     return JSONResponse(body, 202, headers={"Location": f"{router.prefix}/{done.jobs[0].id}"})
 
 
@@ -52,36 +53,36 @@ def list_jobs(
     limit: Limit = 50,
     before: Before = None,
 ) -> JobList:
-    """Newest first. `study` and `series` are the UIDs of what was sent."""
+    """Lists jobs, newest first. `study` and `series` are the UIDs of what was sent."""
     jobs, following = page(site, Job, limit, before, status=status, study_uid=study, series_uid=series)
-    return JobList(jobs=list(map(job_view, jobs)), next=following)
+    return JobList(jobs=job_views(site, jobs), next=following)
 
 
 @router.get("/{job_id}")
 async def get_job(site: SiteDep, job_id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobView:
-    """With `wait`, answers as soon as the job has ended, or after that many seconds."""
+    """Returns a job. With `wait`, it answers as soon as the job has ended, or after that many seconds."""
     started = time.monotonic()
     while True:
         job = await to_thread.run_sync(read_job, site, job_id)
         waited_s = time.monotonic() - started
         if job.status not in UNFINISHED or waited_s >= min(wait, LONGEST_WAIT_S):
-            return job_view(job)
+            return (await to_thread.run_sync(job_views, site, [job]))[0]
         await anyio.sleep(min(POLL_S + waited_s / 100, 0.5))
 
 
 @router.post("/{job_id}/cancel")
 def cancel_job(site: SiteDep, actor: ActorDep, job_id: str) -> JobView:
     """Stops the job and whatever it has not delivered. The images stay."""
-    return job_view(control.cancel(site, actor, job_id))
+    return job_views(site, [control.cancel(site, actor, job_id)])[0]
 
 
 @router.post("/{job_id}/retry")
 def retry_job(site: SiteDep, actor: ActorDep, job_id: str) -> JobView:
     """Runs a failed or cancelled job again. For a job that succeeded, tries what it has not delivered at once."""
-    return job_view(control.retry(site, actor, job_id))
+    return job_views(site, [control.retry(site, actor, job_id)])[0]
 
 
 @router.delete("/{job_id}", status_code=204)
 def delete_job(site: SiteDep, actor: ActorDep, job_id: str) -> None:
-    """Cancels the job and erases its images. The record stays."""
+    """Cancels the job, and erases its images and those of the jobs that it supersedes. A bare record stays."""
     control.delete(site, actor, job_id)

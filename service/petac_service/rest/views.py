@@ -1,11 +1,14 @@
 """A job as the API shows it."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from petac_jobs.store.tables import Delivery, Job, Shipping, Status
+from petac_jobs.site import Site
+from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
+from petac_jobs.superseding import SupersededSeries, superseded_series
 
 
 class View(BaseModel):
@@ -29,9 +32,11 @@ class Error(View):
 
 class DeliveryView(View):
     destination: str
-    status: Shipping
+    status: DeliveryStatus
     outputs: list[str]
     attempts: int
+    images_arrived: int  # that the destination has confirmed
+    images_total: int | None  # known once the job has succeeded
     detail: str | None
     next_attempt_at: datetime | None
 
@@ -57,18 +62,28 @@ class JobView(View):
     notes: list[str]
     overridden: list[Any]
     timings: dict[str, float]
+    links: dict[str, str]  # of `result`, `report` and `preview`, those that can be fetched
     deliveries: list[DeliveryView]
+    superseded_by: str | None
+    superseded_series: list[SupersededSeries]
     erased: bool
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
 
 
-def job_view(job: Job) -> JobView:
+def job_views(site: Site, jobs: Sequence[Job]) -> list[JobView]:
+    """Return the jobs as the API shows them, each with the superseded series that archives still hold."""
+    with site.db.read() as session:
+        superseded = superseded_series(session, jobs)
+    return [_job_view(job, superseded[job.id]) for job in jobs]
+
+
+def _job_view(job: Job, superseded: list[SupersededSeries]) -> JobView:
     stage, count = _progress(job)
     copied = ("id", "status", "study_uid", "series_uid", "label", "sender", "via", "model_sha256", "requested")
     return JobView(
-        **{name: getattr(job, name) for name in (*copied, "attempts", "erased")},
+        **{name: getattr(job, name) for name in (*copied, "attempts", "erased", "superseded_by")},
         stage=stage,
         progress=count,
         error=Error(code=job.error_code, detail=job.error_detail or "") if job.error_code else None,
@@ -79,7 +94,9 @@ def job_view(job: Job) -> JobView:
         notes=job.report.get("notes", []),
         overridden=job.report.get("overridden", []),
         timings=job.report.get("timings_s", {}),
-        deliveries=[_delivery_view(delivery) for delivery in job.deliveries],
+        links={name: f"/v1/jobs/{job.id}/{file}" for name, file in _files(job).items()},
+        deliveries=[_delivery_view(job, delivery) for delivery in job.deliveries],
+        superseded_series=superseded,
         created_at=datetime.fromtimestamp(job.created_at, UTC),
         started_at=moment(job.started_at),
         finished_at=moment(job.finished_at),
@@ -87,6 +104,7 @@ def job_view(job: Job) -> JobView:
 
 
 def moment(seconds: float | None) -> datetime | None:
+    """Return a time of the job table as a date and time in UTC."""
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
@@ -98,8 +116,28 @@ def _progress(job: Job) -> tuple[str, Count]:
     return job.status, Count(done=int(job.status == Status.SUCCEEDED), total=1)
 
 
-def _delivery_view(delivery: Delivery) -> DeliveryView:
+def _files(job: Job) -> dict[str, str]:
+    if job.erased or not job.report:
+        return {}
+    files = {"report": "report.json", "preview": "preview.png"}  # a scan that a check stopped has these too
+    return files | ({"result": "result"} if job.status == Status.SUCCEEDED else {})
+
+
+def _delivery_view(job: Job, delivery: Delivery) -> DeliveryView:
+    outputs = [output for name, output in job.report.get("outputs", {}).items() if name in delivery.outputs]
+    total = sum(output["files"] for output in outputs) if outputs else None
+    arrived = sum(delivery.arrived.get(output["series_uid"], 0) for output in outputs)
+    detail, next_attempt_at = delivery.detail, None
+    if delivery.status == DeliveryStatus.PENDING and job.heard_at:
+        detail = "Waiting until the sender has finished."
+    elif delivery.status == DeliveryStatus.PENDING:
+        next_attempt_at = moment(delivery.due_at)
+    elif delivery.status == DeliveryStatus.CANCELLED and total:
+        detail = f"Stopped after {arrived} of {total} images had arrived."
     return DeliveryView(
-        **{name: getattr(delivery, name) for name in ("destination", "status", "outputs", "attempts", "detail")},
-        next_attempt_at=moment(delivery.due_at) if delivery.status == Shipping.PENDING else None,
+        **{name: getattr(delivery, name) for name in ("destination", "status", "outputs", "attempts")},
+        images_arrived=arrived,
+        images_total=total,
+        detail=detail,
+        next_attempt_at=next_attempt_at,
     )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -12,30 +12,30 @@ from fastapi import Request
 from petac_imaging.refusal import Refusal
 from petac_jobs.admission import require_disk
 from petac_jobs.site import Site
-from petac_jobs.store.folders import MB
-
-SILENCE_S = 120
+from petac_jobs.store.folders import MB, SILENCE_S
 
 
 @asynccontextmanager
 async def spool(site: Site) -> AsyncIterator[Path]:
+    """Yield a folder for a request's files, which is removed in a thread at the end of the block."""
     require_disk(site)
-    folder = site.folders.spool()
+    stack = ExitStack()
     try:
-        yield Path(folder.name)
+        yield stack.enter_context(site.folders.spool())
     finally:
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(folder.cleanup)
+            await to_thread.run_sync(stack.close)
 
 
 def require_size(site: Site, size_bytes: int) -> None:
+    """Refuse with `upload_too_large` if this is more than max_upload_mb."""
     if size_bytes > site.settings.max_upload_mb * MB:
         limit = f"{site.settings.max_upload_mb:g} MB (max_upload_mb)"
         raise Refusal("upload_too_large", f"The upload is larger than {limit}. Send one series at a time.")
 
 
 async def stream_body(request: Request, site: Site, write: Callable[[bytes], object]) -> None:
-    """`write` is called in a thread, with about a megabyte at a time."""
+    """Pass the body to `write`, which is called in a thread with about a megabyte at a time."""
     announced = int(request.headers.get("content-length", 0))
     require_size(site, announced)
     require_disk(site, announced / MB)

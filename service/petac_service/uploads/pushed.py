@@ -8,14 +8,13 @@ from pathlib import Path
 
 from petac_imaging.dicom import Instance, Kind, read_instance
 from petac_imaging.refusal import Refusal
-from petac_jobs.admission import content_name
-from petac_jobs.headers import remember
 from petac_jobs.logs import log
-from petac_jobs.receiving import Sending
+from petac_jobs.receiving import Transfer
 from petac_jobs.site import Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.folders import sync
+from petac_jobs.versions import Arrival, content_name
 from petac_service.metrics import INSTANCES
 
 # Failure reasons, which both protocols share (PS3.4 B.2.3, PS3.18 I.2.2)
@@ -25,6 +24,8 @@ FAILURES = {"truncated_file": NOT_UNDERSTOOD, "unsupported_transfer_syntax": TRA
 
 @dataclass(frozen=True)
 class Receipt:
+    """What the sender is told of one instance."""
+
     sop_class_uid: str = ""
     sop_instance_uid: str = ""
     failure: int = 0
@@ -33,6 +34,8 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Examined:
+    """One file in the spool, after its header has been read."""
+
     path: Path
     receipt: Receipt
     instance: Instance | None = None  # of a file that is not refused
@@ -40,6 +43,7 @@ class Examined:
 
 
 def examine(path: Path, study: str | None = None) -> Examined:
+    """Read a file's header, and decide whether it is kept, discarded or refused."""
     try:
         instance = read_instance(path)
     except Refusal as refusal:
@@ -49,32 +53,33 @@ def examine(path: Path, study: str | None = None) -> Examined:
         return Examined(path, Receipt(*uids, OTHER_STUDY, "other_study"))
     if instance.kind is not Kind.NAC:
         return Examined(path, Receipt(*uids), instance)
-    # Any other fault, such as a dynamic series, is no fault of the sending. It shows as a failed job.
+    # Any other fault, such as a dynamic series, is no fault of the sender. It shows as a failed job.
     if instance.problem and instance.problem.code in FAILURES:
         return Examined(path, Receipt(*uids, FAILURES[instance.problem.code], instance.problem.code))
-    return Examined(path, Receipt(*uids), instance, remember(content_name(path), instance))
+    return Examined(path, Receipt(*uids), instance, content_name(path))
 
 
-def take_pushed(sending: Sending, files: Sequence[Examined], synced: bool = False) -> None:
-    """A routing rule sends whole studies and retries any failure for ever, so what is well formed but of no use,
-    petac's own output included, counts as stored."""
-    wanted: dict[str, list[tuple[Examined, Instance]]] = {}
+def take_pushed(transfer: Transfer, files: Sequence[Examined]) -> None:
+    """Give the NAC instances to their jobs, and note the others.
+
+    A routing rule sends whole studies and retries any failure for ever. So an instance that is well formed but of no
+    use, such as petac's own output, counts as stored.
+    """
+    wanted: dict[str, list[Arrival]] = {}
     for one in files:
         if one.instance is None:
             reason = f"0x{one.receipt.failure:04X}"
-            log("instance refused", level=logging.WARNING, who=sending.actor.name, reason=reason)
-            INSTANCES.labels(sending.via, "refused").inc()
+            log("instance refused", level=logging.WARNING, who=transfer.actor.name, reason=reason)
+            INSTANCES.labels(transfer.via, "refused").inc()
         elif one.name:
-            wanted.setdefault(one.instance.series_uid, []).append((one, one.instance))
+            wanted.setdefault(one.instance.series_uid, []).append(Arrival(one.path, one.name, one.instance))
         else:
-            _note_discarded(sending.site, sending.actor, one.instance.series_uid, one.instance.kind)
-            INSTANCES.labels(sending.via, "discarded").inc()
-    for arrived in wanted.values():
-        named = {one.name: one.path for one, _ in arrived}
-        if not synced:
-            sync(named.values())
-        sending.add(arrived[0][1], named)
-        INSTANCES.labels(sending.via, "kept").inc(len(arrived))
+            _note_discarded(transfer.site, transfer.actor, one.instance.series_uid, one.instance.kind)
+            INSTANCES.labels(transfer.via, "discarded").inc()
+    for arrivals in wanted.values():
+        sync(arrival.path for arrival in arrivals)
+        transfer.add(arrivals)
+        INSTANCES.labels(transfer.via, "kept").inc(len(arrivals))
 
 
 @lru_cache(256)  # once for a series, not for each of its slices

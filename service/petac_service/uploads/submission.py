@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
 from petac_imaging.refusal import Refusal
 from petac_jobs.admission import require_disk, submit
-from petac_jobs.plan import Wishes, plan_for
+from petac_jobs.plan import Choices, plan_for
 from petac_jobs.site import Site
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.folders import MB
@@ -92,8 +92,8 @@ def _submit_series(site: Site, actor: Actor, series: Series, options: UploadOpti
     if problem := series.problem():
         raise problem
     outputs = tuple(options.outputs.replace(",", " ").split())
-    wishes = Wishes(options.model, outputs, options.override)
-    plan = plan_for(site.settings, actor.name, "rest", series.facts.tracer, wishes)
+    choices = Choices(options.model, outputs, options.override)
+    plan = plan_for(site.settings, actor.name, "rest", series.facts.tracer, choices)
     if not plan.override and (against := objections(plan.card, series.quantity.unit, series.grid, series.facts)):
         raise against[0]
     sound = [instance for instance in series.instances if instance.frames]

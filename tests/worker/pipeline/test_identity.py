@@ -60,8 +60,8 @@ def test_the_uids_of_one_result_are_pinned(tmp_path):
     series = series_in(tmp_path / "scan")
     written = write_corrected_pet(series.volume(), series, Derivation(key_of(series), "", "", ""), tmp_path / "ac")
     first = pydicom.dcmread(written.paths[0])
-    assert first.SeriesInstanceUID == "2.25.244414596274978068302497845579711916470"
-    assert first.SOPInstanceUID == "2.25.95866151085510121583911530686360016945"
+    assert first.SeriesInstanceUID == "2.25.281952993227119475258477762436708151307"
+    assert first.SOPInstanceUID == "2.25.51806962717273696864098532831000876379"
 
 
 def test_whatever_a_reader_would_see_changes_the_key(tmp_path):

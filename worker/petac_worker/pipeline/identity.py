@@ -72,6 +72,7 @@ def _series_identity(series: Series) -> dict[str, Any]:
     header, quantity = series.header, series.quantity
     return {
         "uid": series.uid,
+        "frame_of_reference": series.frame_of_reference_uid,
         # Some senders pad a name with empty components.
         "texts": {keyword: text for keyword in _TEXTS if (text := header.text(keyword).rstrip("^="))},
         "numbers": {keyword: header.number(keyword) for keyword in _NUMBERS},

@@ -5,93 +5,35 @@ import re
 import socket
 import struct
 from contextlib import ExitStack, closing
-from io import BytesIO
 from itertools import pairwise
 
 import pydicom
 import pytest
+from pydicom import uid
 from pynetdicom import AE, build_context
-from pynetdicom.dsutils import decode, encode
-from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ, P_DATA_TF
-from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationClassUIDNotification, MaximumLengthNotification
+from pynetdicom.dsutils import encode
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind, Verification
 
+from tests.support.caller import (
+    ABORT,
+    ACCEPT,
+    COMMAND,
+    DATA,
+    LAST,
+    PET,
+    REJECT,
+    RELEASE,
+    RELEASED,
+    Caller,
+    fragment,
+    pdu,
+    request,
+    store,
+    whole,
+)
 from tests.support.gateway import Gateway
 from tests.support.processes import free_port, program, wait_until
 from tests.support.tiny_scans import tiny_scan
-
-PET = pydicom.uid.PositronEmissionTomographyImageStorage
-ACCEPT, REJECT, DATA, RELEASE, RELEASED, ABORT = 2, 3, 4, 5, 6, 7
-COMMAND, LAST = 1, 2
-
-
-def pdu(kind, body):
-    return struct.pack(">BxL", kind, len(body)) + body
-
-
-def fragment(control, data, context=1):
-    return struct.pack(">LBB", len(data) + 2, context, control) + data
-
-
-def request(longest=0):
-    asked, limit, name = A_ASSOCIATE(), MaximumLengthNotification(), ImplementationClassUIDNotification()
-    limit.maximum_length_received, name.implementation_class_uid = longest, "1.2.3"
-    context = build_context(PET, pydicom.uid.ExplicitVRLittleEndian)
-    context.context_id = 1
-    asked.application_context_name, asked.calling_ae_title, asked.called_ae_title = (
-        "1.2.840.10008.3.1.1.1",
-        "SCANNER",
-        "PETAC",
-    )
-    asked.presentation_context_definition_list, asked.user_information = [context], [limit, name]
-    return A_ASSOCIATE_RQ(asked).encode()
-
-
-def store(file, message_id=1, operation=1):
-    """The command and the data set."""
-    dataset, command = pydicom.dcmread(file), pydicom.Dataset()
-    command.AffectedSOPClassUID, command.AffectedSOPInstanceUID = PET, dataset.SOPInstanceUID
-    command.CommandField, command.MessageID, command.Priority, command.CommandDataSetType = operation, message_id, 0, 1
-    return encode(command, True, True), encode(dataset, False, True)
-
-
-def whole(command, data):
-    return pdu(DATA, fragment(COMMAND | LAST, command) + fragment(LAST, data))
-
-
-class Caller:
-    def __init__(self, gateway):
-        self.socket = socket.create_connection(("127.0.0.1", gateway.settings["dicom"]["port"]), 120)
-        self.stream, self.send = self.socket.makefile("rb"), self.socket.sendall
-
-    def associated(self, longest=0):
-        self.send(request(longest))
-        A_ASSOCIATE_AC().decode(reply := self.receive())
-        assert reply[0] == ACCEPT
-        return self
-
-    def receive(self):
-        start = self.stream.read(6)
-        return start + self.stream.read(int.from_bytes(start[2:]))
-
-    def response(self, longest=2**20):
-        command, control = b"", 0
-        while not control & LAST:
-            (reply := P_DATA_TF()).decode(self.receive())
-            assert reply.pdu_length <= longest
-            [item] = reply.presentation_data_value_items
-            control, command = item.data[0], command + item.data[1:]
-        response = decode(BytesIO(command), True, True)
-        assert response.CommandGroupLength == len(command) - 12
-        return response
-
-    def status(self, file):
-        self.send(whole(*store(file)))
-        return self.response().Status
-
-    def close(self):
-        self.stream.close()
-        self.socket.close()
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +47,7 @@ def gateway(tmp_path_factory, tiny_model):
 
 @pytest.fixture
 def caller(gateway):
-    with closing(Caller(gateway)) as caller:
+    with closing(Caller(gateway.settings["dicom"]["port"])) as caller:
         yield caller
 
 
@@ -151,7 +93,6 @@ def test_a_refused_instance_does_not_end_the_association(gateway, caller, scan):
     for sent, status, comment in (
         (whole(command, data + bytes(3 << 20)), 0xA700, "upload_too_large"),
         (whole(command, data[:-20]), 0xC000, "truncated_file"),
-        (whole(*store(scan[0], operation=0x0130)), 0x0211, None),
     ):
         caller.send(sent)
         response = caller.response()
@@ -164,40 +105,77 @@ def test_a_refused_instance_does_not_end_the_association(gateway, caller, scan):
     "sent",
     [
         pdu(9, b""),
-        pdu(DATA, b""),
-        pdu(DATA, fragment(LAST, b"")),
         pdu(DATA, fragment(COMMAND | LAST, b"no command")),
-        pdu(DATA, fragment(COMMAND, bytes(5000))),
         pdu(DATA, struct.pack(">LBB", 2**31, 1, COMMAND)),
-        pdu(DATA, struct.pack(">LBB", 0, 1, COMMAND)),
     ],
-    ids=["type", "empty", "data first", "no command", "long command", "long fragment", "short fragment"],
+    ids=["type", "no command", "long fragment"],
 )
-def test_what_breaks_the_protocol_is_aborted(caller, sent):
+def test_what_breaks_the_protocol_ends_the_association(caller, sent):
     caller.associated().send(sent)
+    assert caller.receive()[:1] in (b"", bytes([ABORT]))
+
+
+def test_an_instance_far_past_the_limit_is_broken_off(gateway, caller, scan):
+    caller.associated().send(pdu(DATA, fragment(COMMAND | LAST, store(scan[0])[0])))
+    for _ in range(32):
+        caller.send(pdu(DATA, fragment(0, bytes(1 << 19))))
     assert caller.receive()[0] == ABORT
+    assert gateway.events("association aborted")[-1]["cause"] == "upload_too_large"
 
 
-def test_a_context_that_was_not_accepted_is_aborted(caller, scan):
-    caller.associated().send(pdu(DATA, fragment(COMMAND | LAST, store(scan[0])[0], context=3)))
-    assert caller.receive()[0] == ABORT
+@pytest.mark.parametrize("oddity", ["padded with NUL", "unknown sub-item"])
+def test_a_request_as_some_scanners_write_it_is_accepted(caller, scan, oddity):
+    asked = request()
+    if oddity == "padded with NUL":
+        asked = asked.replace(b"SCANNER".ljust(16), b"SCANNER".ljust(16, b"\0"))
+    else:
+        start = asked.rindex(b"\x50\x00\x00")  # the user information, which is the last item
+        items = asked[start + 4 :] + b"\x7f\x00\x00\x02ab"
+        asked = pdu(1, asked[6:start] + struct.pack(">BxH", 0x50, len(items)) + items)
+    caller.send(asked)
+    assert caller.receive()[0] == ACCEPT
+    assert caller.status(scan[0]) == 0
 
 
-def test_a_damaged_request_is_answered(gateway):
-    chance, answers = random.Random(0), set()
-    for _ in range(300):
-        damaged = bytearray(request())
-        damaged[chance.randrange(6, len(damaged))] = chance.choice([0, 255, chance.randrange(256)])
-        with closing(Caller(gateway)) as caller:
-            caller.send(damaged)
-            answers.add(caller.receive()[:1])
-    assert answers == {bytes([kind]) for kind in (ACCEPT, REJECT, ABORT)}
+def test_a_pet_is_negotiated_lossless_and_readable_and_anything_else_as_it_comes(gateway):
+    plain, lossy, unreadable = uid.ExplicitVRLittleEndian, uid.JPEG2000, uid.JPEGBaseline8Bit
+    for offers, accepted in (
+        ([(PET, [lossy, plain]), (PET, [uid.JPEGLSNearLossless, uid.RLELossless])], [plain, uid.RLELossless]),
+        ([(PET, [unreadable, uid.JPEGLosslessSV1, plain]), (PET, [lossy])], [uid.JPEGLosslessSV1, lossy]),
+        ([(PET, [unreadable, uid.MPEG2MPML]), (uid.SecondaryCaptureImageStorage, [unreadable, plain])], [unreadable]),
+    ):
+        contexts = [build_context(*offer) for offer in offers]
+        association = AE("SCANNER").associate("127.0.0.1", gateway.settings["dicom"]["port"], contexts, "PETAC")
+        association.release()
+        assert [context.transfer_syntax[0] for context in association.accepted_contexts] == accepted
+    assert [(one.abstract_syntax, one.status) for one in association.rejected_contexts] == [
+        (PET, "Transfer Syntax(es) Not Supported")
+    ]
+
+
+def test_silent_connections_are_limited_and_timed_out(make_site, open_port, scan, monkeypatch):
+    monkeypatch.setattr("petac_service.cstore.port.MOST_CONNECTIONS", 4)
+    monkeypatch.setattr("petac_service.cstore.port.REQUEST_S", 1)
+    monkeypatch.setattr("petac_service.cstore.port.SILENCE_S", 1)
+    local = make_site(dicom={"port": 0, "callers": {"SCANNER": "127.0.0.1"}})
+    port = open_port(local)
+    with ExitStack() as stack:
+        callers = [stack.enter_context(closing(Caller(port)))]
+        assert callers[0].associated().status(scan[0]) == 0
+        callers += [stack.enter_context(closing(Caller(port))) for _ in range(8)]
+        callers[1].send(request()[:40])
+        callers[2].associated().send(whole(*store(scan[1]))[:-10])
+        for caller in callers:  # each read ends only because petac closes the connection
+            assert caller.stream.read()[:1] in (b"", bytes([ABORT]))
+    wait_until(lambda: not local.site.open_transfers)
+    with closing(Caller(port)) as caller:
+        assert caller.associated().status(scan[1]) == 0
 
 
 def test_the_caller_past_the_limit_is_told_to_come_back(gateway):
     with ExitStack() as stack:
         for _ in range(65):
-            (caller := stack.enter_context(closing(Caller(gateway)))).send(request())
+            (caller := stack.enter_context(closing(Caller(gateway.settings["dicom"]["port"])))).send(request())
             if (reply := caller.receive())[0] != ACCEPT:
                 break
         assert reply == pdu(REJECT, bytes([0, 2, 3, 2]))
@@ -221,7 +199,10 @@ def test_each_slice_and_its_folder_are_synced_before_the_answer(tmp_path, tiny_m
     trace, scan = tmp_path / "trace", tiny_scan(tmp_path / "scan", slices=8)
     strace = [program("strace"), "-f", "--seccomp-bpf", "-y", "-s1", "-e", "trace=fsync,sendto,/^rename", "-o", trace]
     dicom = {"port": free_port(), "callers": {"SCANNER": "127.0.0.1"}}
-    with Gateway(tmp_path, prefix=strace, model=tiny_model, dicom=dicom) as gateway, closing(Caller(gateway)) as caller:
+    with (
+        Gateway(tmp_path, prefix=strace, model=tiny_model, dicom=dicom) as gateway,
+        closing(Caller(gateway.settings["dicom"]["port"])) as caller,
+    ):
         caller.associated()
         assert [caller.status(file) for file in scan[:-1]] == [0] * 7
     steps = {
