@@ -33,6 +33,7 @@ class Correction:
     notes: tuple[str, ...]
     overridden: tuple[str, ...]
     timings_s: Mapping[str, float]
+    uptake: Uptake | None = None  # what `ac` is computed from
 
 
 class Stopped(Refusal):
@@ -91,7 +92,7 @@ def correct(
         ac = result.uptake.corrected(nac, table) if "ac" in outputs else None
         if ac and ac.unit is Unit.PROPORTIONAL and scale is not None:
             ac = mapped(ac, lambda values: values * np.float32(scale), Unit.BQ_PER_ML)
-    correction = Correction(sct, ac, tuple(checks), notes, overridden, timings_s)
+    correction = Correction(sct, ac, tuple(checks), notes, overridden, timings_s, result.uptake)
     if enforce:
         _stop_if_failed(correction)
     return correction

@@ -26,9 +26,13 @@ class Uptake:
         """Return the corrected PET on the grid of `nac`. But for the direct route, its detail is that image's own."""
         if self.route == "direct":
             return resample_deferred(self.estimate, nac.grid)
-        measured, gain = self.prediction.nac, self.gain
+        return self.by_formula(nac, self.prediction.nac, self.estimate.array, table)
+
+    def by_formula(self, nac: Volume, measured: Volume, estimate: Array, table: MeasuredTable | None) -> Volume:
+        """Apply the formula with this scan's gain. `measured` is `nac` on the model's grid, where `estimate` lies."""
+        gain = self.gain
         fine_gain = resample(Volume(gain, self.grid, Unit.PROPORTIONAL), measured.grid).array
-        smooth = detail.smooth_part(self.estimate.array, measured.array, fine_gain, measured.grid.spacing_mm)
+        smooth = detail.smooth_part(estimate, measured.array, fine_gain, measured.grid.spacing_mm)
         if table:
             # Every model corrects for the usual table, so another table scales all of its result.
             change = self._physical_gain(table) / self.physical_gain

@@ -54,7 +54,7 @@ def acquire(
     path = system.line_integrals(system.columns(smooth(mu.array, protocol.resolution_mm / 2, spacing_mm)))
     survival = _blur(np.exp(-path), 3, protocol.oblique_fwhm_mm / spacing_mm[0])
     trues = emitted * survival
-    scatter = _scatter(emitted, trues, path, protocol, suv)
+    scatter = scattered(emitted, trues, path, protocol, suv)
 
     counts_per_unit: np.float32 | np.ndarray = np.float32(
         protocol.counts * spacing_mm[2] / 10 / (_TRUNK_SUV_CM2 * angles)
@@ -90,7 +90,8 @@ def _filtered(system: Projector, columns: Array, protocol: Protocol, like: Volum
     return like.with_array(smooth(image, (axial_mm, in_plane_mm, in_plane_mm), spacing_mm))
 
 
-def _scatter(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv: Volume) -> Array:
+def scattered(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv: Volume) -> Array:
+    """Return the sinogram of the scattered counts. Of `suv`, only the voxel size is used."""
     slice_mm, _, pixel_mm = suv.grid.spacing_mm
     lines = (0, 1, 2)
     true_lines = trues.sum(axis=2, keepdims=True)
