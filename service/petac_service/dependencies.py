@@ -63,8 +63,8 @@ def _fetched(site: Site, actor: Actor, job: Job, has_files: bool) -> Job:
 
 
 def images_gone() -> Refusal:
-    """Return the refusal for a result that the job table lists and the data folder no longer holds."""
-    return Refusal("job_erased", "The images of this result are no longer in the data folder. Send the series again.")
+    """Return the refusal for a result that the job table lists and petac no longer serves."""
+    return Refusal("job_erased", "The images of this result are no longer kept. Send the series again.")
 
 
 FinishedJob = Annotated[Job, Depends(_finished_job)]

@@ -1,4 +1,7 @@
-"""The series that DICOMweb can find and fetch: the outputs of the jobs that succeeded and are not erased."""
+"""The series that DICOMweb can find and fetch: the outputs of the jobs that succeeded.
+
+An erased result is left out, and so is a superseded one, which may be half a body or carry the wrong patient.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,13 +44,15 @@ class ResultSeries:
     def files_of(self, sop_instance_uid: str) -> list[Path]:
         """Return the file of that instance in a list, which is empty if the series has no such instance."""
         files = tuple(self.files)
-        return [file for file, uid in zip(files, _instance_uids(files), strict=True) if uid == sop_instance_uid]
+        return [
+            file for file, uid in zip(files, _instance_uids(self.uid, files), strict=True) if uid == sop_instance_uid
+        ]
 
 
 def result_series(site: Site, study: str | None = None, series: str | None = None) -> Iterator[ResultSeries]:
     """Yield the series that can be fetched, newest first. One that two jobs made, from one scan, comes once."""
     seen = set()
-    for result in _listed(site, study, series, ~Job.erased):
+    for result in _listed(site, study, series, ~Job.erased, Job.superseded_by.is_(None)):
         if result.uid not in seen and is_on_disk(site, result.job):
             seen.add(result.uid)
             yield result
@@ -55,8 +60,7 @@ def result_series(site: Site, study: str | None = None, series: str | None = Non
 
 def is_gone(site: Site, study: str, series: str | None) -> bool:
     """Return whether the job table knows results with these UIDs, and none of them can be fetched any more."""
-    known = list(_listed(site, study, series))
-    return bool(known) and not any(not one.job.erased and is_on_disk(site, one.job) and one.files for one in known)
+    return any(_listed(site, study, series)) and not any(one.files for one in result_series(site, study, series))
 
 
 def _listed(
@@ -70,7 +74,8 @@ def _listed(
 
 
 @lru_cache(8)  # some clients fetch a series one instance at a time
-def _instance_uids(files: tuple[Path, ...]) -> list[str]:
+def _instance_uids(series_uid: str, files: tuple[Path, ...]) -> list[str]:
+    """Read each file's UID. `series_uid` keys the cache, since a job that runs again writes to the same paths."""
     return [read_file_meta_info(file).MediaStorageSOPInstanceUID for file in files]
 
 

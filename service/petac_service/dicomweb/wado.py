@@ -12,7 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.stow import multipart_related
-from petac_service.dependencies import ActorDep, SiteDep, images_gone, note_fetch
+from petac_service.dependencies import ActorDep, SiteDep, note_fetch
 from petac_service.dicomweb.replies import JSON
 from petac_service.dicomweb.results import header, is_gone, result_series
 
@@ -26,7 +26,7 @@ def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, study: st
             note_fetch(site, actor, series.job)
             found += files
     if not found and is_gone(site, study, request.path_params.get("series")):
-        raise images_gone()
+        raise Refusal("job_erased", "This result is erased or superseded. Search the study for a newer one.")
     if not found:
         raise Refusal("not_found", "petac has no result with these UIDs. What was sent to it cannot be fetched.")
     return found

@@ -20,7 +20,7 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume, triple
 from petac_models.patching.normalisation import robust_level
-from petac_service.web.job_files import LISTING, RECORD, JobFiles
+from petac_service.web.job_files import LISTING, JobFiles
 from petac_validation.measuring.scan import measure_level, measure_scan
 from petac_validation.pairing import read_reference
 from petac_validation.records import ScanLabel, ScanRecord, groups_of
@@ -79,7 +79,7 @@ def write_layers(files: JobFiles) -> None:
 def write_record(files: JobFiles, name: str, job_report: Mapping[str, Any]) -> None:
     """Measure a job against its reference, and write the figures into the reference's folder."""
     assert files.reference, "only a job with a reference is measured"
-    with draft_of(files.reference / RECORD) as draft:
+    with draft_of(files.record) as draft:
         images = _read_images(files)
         facts = images.nac.facts
         label = ScanLabel(name=name, patient=images.nac.patient_key, scanner=facts.scanner, groups=groups_of(facts))

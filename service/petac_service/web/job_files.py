@@ -1,9 +1,11 @@
 """The files that the page keeps in a job's folder, where they are erased with the job.
 
-view/                         the volumes as the viewer shows them, made when first asked for
-reference-<time>/ac, ct       the exam's CT-corrected PET and CT, from the latest upload that held them
-reference-<time>/view/        the viewer's volumes, with the reference and the differences
-reference-<time>/record.json  what was measured against the reference
+view-<result>/                        the volumes as the viewer shows them, made when first asked for
+reference-<time>/ac, ct               the exam's CT-corrected PET and CT, from the latest upload that held them
+reference-<time>/view-<result>/       the viewer's volumes, with the reference and the differences
+reference-<time>/record-<result>.json what was measured against the reference
+
+The names hold the result's id, since a job that runs again after a calibration gets other images.
 """
 
 import shutil
@@ -15,8 +17,9 @@ from pathlib import Path
 from petac_imaging.dicom import Series
 from petac_imaging.drafts import draft_of
 from petac_jobs.store.folders import Folders, remove
+from petac_jobs.store.tables import Job
 
-LISTING, RECORD = "layers.json", "record.json"
+LISTING = "layers.json"
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,29 @@ class JobFiles:
     input: Path
     result: Path
     reference: Path | None
+    result_id: str
 
     @property
     def view(self) -> Path:
         """The folder of the viewer's volumes."""
-        return (self.reference or self.input.parent) / "view"
+        return (self.reference or self.input.parent) / f"view-{self.result_id}"
+
+    @property
+    def record(self) -> Path:
+        """The file of the figures against the reference."""
+        assert self.reference, "only a job with a reference is measured"
+        return self.reference / f"record-{self.result_id}.json"
 
 
-def job_files(folders: Folders, job_id: str) -> JobFiles:
-    """Return a job's folders, with its latest reference if it has one."""
-    reference = max(folders.job(job_id).glob("reference-*"), default=None)
-    return JobFiles(folders.input(job_id), folders.result(job_id), reference)
+def job_files(folders: Folders, job: Job) -> JobFiles:
+    """Return the folders of a job that has succeeded."""
+    reference = latest_reference(folders, job.id)
+    return JobFiles(folders.input(job.id), folders.result(job.id), reference, job.report["result_id"])
+
+
+def latest_reference(folders: Folders, job_id: str) -> Path | None:
+    """Return the folder of a job's reference, if it has one."""
+    return max(folders.job(job_id).glob("reference-*"), default=None)
 
 
 def keep_reference(job_folder: Path, references: Mapping[str, Series]) -> None:

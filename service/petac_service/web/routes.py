@@ -19,7 +19,7 @@ from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_dis
 from petac_service.uploads.body import require_size
 from petac_service.uploads.form import Upload, received_form
 from petac_service.uploads.submission import SeriesOutcome, submit_upload
-from petac_service.web.job_files import LISTING, RECORD, job_files, keep_reference
+from petac_service.web.job_files import LISTING, job_files, keep_reference, latest_reference
 from petac_validation.pairing import references_for, why_missing
 
 LayerName = Literal["nac", "sct", "ac", "reference_ac", "reference_ct", "difference_ac", "difference_ct"]
@@ -50,7 +50,7 @@ async def take_drop(request: Request, site: SiteDep, actor: ActorDep) -> DropOut
 @router.get("/jobs/{job_id}/layers")
 async def list_layers(site: SiteDep, job: FinishedJob) -> FileResponse:
     """List the viewer's volumes, which are written at the first request."""
-    files = job_files(site.folders, job.id)
+    files = job_files(site.folders, job)
     if not files.view.is_dir():
         await _in_child("write_layers", files)
     return FileResponse(files.view / LISTING)
@@ -59,7 +59,7 @@ async def list_layers(site: SiteDep, job: FinishedJob) -> FileResponse:
 @router.get("/jobs/{job_id}/layers/{name}.nii")
 def download_layer(site: SiteDep, job: FinishedJob, name: LayerName) -> FileResponse:
     """Serve one of the volumes that `list_layers` named."""
-    path = job_files(site.folders, job.id).view / f"{name}.nii"
+    path = job_files(site.folders, job).view / f"{name}.nii"
     if not path.is_file():
         raise Refusal("not_found", "The job has no such image, or a new reference has replaced it. Reload the page.")
     return FileResponse(path, media_type="application/octet-stream")
@@ -68,7 +68,7 @@ def download_layer(site: SiteDep, job: FinishedJob, name: LayerName) -> FileResp
 @router.get("/comparisons")
 def list_comparable(site: SiteDep, job_ids: JobIds) -> dict[str, list[str]]:
     """Return those of the jobs that have a reference."""
-    return {"jobs": [one for one in job_ids if one.isalnum() and job_files(site.folders, one).reference]}
+    return {"jobs": [one for one in job_ids if one.isalnum() and latest_reference(site.folders, one)]}
 
 
 @router.post("/comparisons/{job_id}")
@@ -122,20 +122,20 @@ def _references(nac: Series, found: list[Series], outcomes: dict[str, SeriesOutc
 
 async def _record(site: Site, actor: Actor, job: Job) -> Path | str:
     """Return the file with the job's figures, which is written at the first call, or the reason why it has none."""
-    files = job_files(site.folders, job.id)
     if job.erased or job.status != Status.SUCCEEDED:
         return job.error_detail or f"The job is {'erased' if job.erased else job.status}."
     if not is_on_disk(site, job):
         return "The job's images are no longer there. Drop the whole exam on the page again."
+    files = job_files(site.folders, job)
     if files.reference is None:
         return "It came without its CT-corrected PET or CT. Drop the whole exam on the page."
     await to_thread.run_sync(note_fetch, site, actor, job)
     try:
-        if not (files.reference / RECORD).is_file():
+        if not files.record.is_file():
             await _in_child("write_record", files, _name(job), job.report)
     except Refusal as refusal:
         return refusal.message
-    return files.reference / RECORD
+    return files.record
 
 
 def _name(job: Job) -> str:

@@ -21,6 +21,7 @@ def gateway(tmp_path_factory):
         limits=["Not for metal implants."],
     )
     tiny_bundle(folder / "data" / "models" / "other", "other", correction="physics")
+    tiny_bundle(folder / "data" / "models" / "strict", "strict", checks={"body_area_cm2": (1000, None)})
     with socket.create_server(("127.0.0.1", 0)) as archive:
         destinations = {"pacs": {"url": f"http://127.0.0.1:{archive.getsockname()[1]}"}}
         with Gateway(folder, destinations=destinations, rules=[{"via": ["stow"], "send_to": ["pacs"]}]) as running:

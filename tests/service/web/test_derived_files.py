@@ -23,7 +23,7 @@ def files(tmp_path):
     hu[:, 38:42, 4:8] = 0  # tissue where there is no activity
     write_phantom_series(Volume(nac, GRID, Unit.BQ_PER_ML), tmp_path / "input")
     write_phantom_series(Volume(hu, GRID, Unit.HU), tmp_path / "result" / "sct", "ct")
-    return JobFiles(tmp_path / "input", tmp_path / "result", None)
+    return JobFiles(tmp_path / "input", tmp_path / "result", None, "id")
 
 
 def written(files, name):

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import zipfile
 
@@ -163,6 +164,41 @@ def test_the_list_follows_a_job_that_is_cancelled_retried_held_and_deleted(page,
     row.get_by_role("button", name="Delete").click()
     expect(row).to_contain_text("Erased")
     wait_until(lambda: not (gateway.data_dir / "jobs" / job).exists(), "the images to go")
+
+
+def test_a_stopped_scan_shows_why_and_offers_no_result(page, gateway, tmp_path):
+    job = gateway.upload(write_exam(tmp_path, "stopped")["nac"], model="strict").json()["id"]
+    page.goto(f"/#/jobs/{job}")
+    expect(page.get_by_role("alert")).to_contain_text("body_area_cm2")
+    expect(page.get_by_role("row", name="Body area")).to_contain_text("Failed")
+    expect(page.get_by_alt_text("The picture of the stopped scan")).not_to_have_js_property("naturalWidth", 0)
+    assert page.get_by_role("link", name="Download", exact=True).count() == 0
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the report").click()
+    assert json.loads(download.value.path().read_text())["stopped"]["checks"] == ["body_area_cm2"]
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert fits_the_width(page)
+    assert [gateway.probe(f"/v1/jobs/{job}/{name}") for name in ("result", "layers")] == [409, 409]
+
+
+def test_a_superseded_job_says_so_and_leads_to_the_new_one(page, gateway, tmp_path):
+    jobs = []
+    for weight_kg in (70, 91):
+        files = write_exam(tmp_path / str(weight_kg), "reweighed", attributes={"PatientWeight": weight_kg})["nac"]
+        gateway.stow(files).raise_for_status()
+        jobs.append(gateway.finished(gateway.jobs_for(files)[0]["id"]))
+    old, new = jobs
+    page.evaluate("HTMLCanvasElement.prototype.getContext = () => null, 0")  # the viewer is slow, and not needed
+    page.goto(f"/#/jobs/{old['id']}")
+    expect(page.get_by_role("alert").first).to_contain_text("do not use this job")
+    assert page.get_by_role("button", name="Retry").count() == 0
+    page.get_by_role("link", name=f"Job {new['id'][:8]}").click()
+    assert page.url.endswith(new["id"])
+
+    study = f"/dicomweb/studies/{new['study_uid']}"
+    found = {one["0020000E"]["Value"][0] for one in gateway.client.get(f"{study}/series").json()}
+    assert found == {output["series_uid"] for output in new["outputs"].values()}
+    assert gateway.probe(f"{study}/series/{old['outputs']['ac']['series_uid']}") == 410
 
 
 def test_one_report_for_a_batch(page, tmp_path):

@@ -109,6 +109,7 @@ function cells(job, box) {
       job.checks.length > 0 && badge(tone, `${passed} of ${count(job.checks.length, "check")}`),
       job.overridden.length > 0 && badge("warn", "Outside the card"),
       job.deliveries.map(deliveryBadge),
+      job.superseded_series.length > 0 && badge("bad", "Old series in an archive"),
       box,
     ),
     job.error && !job.erased && el("p", { class: "reason" }, job.error.detail),

@@ -5,13 +5,15 @@ import { badge, button, el, fill, notice } from "../dom.js";
 import { words } from "../format.js";
 
 const TONES = { succeeded: "good", delivered: "good", failed: "bad", held: "warn", running: "busy", pending: "busy" };
-const DELETION = "Erase this job's images from petac? What has been delivered or downloaded stays where it is.";
+const DELETION =
+  "Erase this job's images from petac, and those of any job that it supersedes? " +
+  "What has been delivered or downloaded stays where it is.";
 
 export const jobName = (job) => `Job ${job.id.slice(0, 8)}`;
 export const isUnfinished = (job) => ["receiving", "queued", "running"].includes(job.status);
 export const isBusy = (job) => isUnfinished(job) || job.deliveries.some((delivery) => delivery.status === "pending");
 export const hasResult = (job) => job.status === "succeeded" && !job.erased;
-export const wasStopped = (job) => job.status === "failed" && !job.erased && job.checks.some((check) => !check.passed);
+export const wasStopped = (job) => job.status === "failed" && "preview" in job.links;
 
 export function status(job) {
   const { done, total } = job.progress;
@@ -20,6 +22,7 @@ export function status(job) {
     "div",
     { class: "status" },
     job.erased ? badge("", "Erased") : badge(TONES[job.status] ?? "", words(job.status)),
+    job.superseded_by && badge("warn", "Superseded"),
     moving && el("progress", { max: total || null, value: total ? done : null, "aria-label": job.stage }),
     moving && el("span", { class: "muted" }, job.status === "receiving" ? `${done} slices` : job.stage),
   );
@@ -42,7 +45,7 @@ export function actions(job, changed) {
     return button(text, act, { "data-key": text, "aria-label": `${text} ${jobName(job)}` });
   };
   const undelivered = job.deliveries.some((delivery) => ["held", "failed", "cancelled"].includes(delivery.status));
-  const mayRetry = job.status === "succeeded" ? undelivered : !isUnfinished(job);
+  const mayRetry = !job.superseded_by && (job.status === "succeeded" ? undelivered : !isUnfinished(job));
   const download = { class: "button primary", href: `${path}/result`, download: true, "data-key": "Download" };
   return el(
     "div",

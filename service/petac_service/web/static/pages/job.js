@@ -1,6 +1,6 @@
 import { json, poll } from "../api.js";
 import { badge, bullets, el, facts, fill, notice, section, table } from "../dom.js";
-import { limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
+import { count, limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
 import { actions, deliveryBadge, hasResult, isBusy, jobName, status, wasStopped } from "../jobs/parts.js";
 import { viewer } from "../viewer/viewer.js";
 
@@ -29,7 +29,7 @@ export async function jobPage(root, id, signal) {
     );
     fill(remarks, warnings(job));
     fill(details, checks(job), deliveries(job), record(job));
-    if (!hasResult(job)) fill(images, wasStopped(job) && stoppedPicture(job, path));
+    if (!hasResult(job)) fill(images, wasStopped(job) && stoppedPicture(job));
     else if (!images.querySelector(".viewer")) fill(images, viewer(job, signal));
     return job;
   }
@@ -40,9 +40,9 @@ export async function jobPage(root, id, signal) {
 }
 
 /** What a scan that a check has stopped leaves instead of a result. A retry writes a new picture. */
-function stoppedPicture(job, path) {
-  const src = `${path}/preview.png?at=${encodeURIComponent(job.finished_at)}`;
-  const report = el("a", { class: "button", href: `${path}/report.json`, download: "report.json" }, "Download the report");
+function stoppedPicture(job) {
+  const src = `${job.links.preview}?at=${encodeURIComponent(job.finished_at)}`;
+  const report = el("a", { class: "button", href: job.links.report, download: "report.json" }, "Download the report");
   return section(
     "Why it was stopped",
     el("p", {}, "A check has stopped this scan, so no series was made or sent. These images only show why."),
@@ -51,10 +51,21 @@ function stoppedPicture(job, path) {
   );
 }
 
+const jobLink = (id) => el("a", { href: `#/jobs/${id}` }, jobName({ id }));
+
 function warnings(job) {
   const proportional = hasResult(job) && job.outputs.ac?.unit === "proportional";
   return [
     job.error && notice(job.status === "failed" ? "bad" : "warn", job.error.detail),
+    job.superseded_by &&
+      notice("bad", "The series was sent again, so do not use this job. ", jobLink(job.superseded_by), " supersedes it."),
+    job.superseded_series.map(({ destination, series_uid, images }) =>
+      notice(
+        "bad",
+        `The archive ${destination} was sent ${count(images, "image")} of a superseded result, which petac cannot take ` +
+          `back. Remove that series there: ${series_uid}`,
+      ),
+    ),
     job.erased && notice("", "The images of this job have been erased."),
     proportional &&
       notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
