@@ -73,6 +73,11 @@ def run(
     time_of_flight: bool | None = None,
     scatter_corrected: bool | None = None,
     septa: bool | None = None,
+    mu_template: str | PathLike[str] | Series | None = None,
+    mu_format: str = "nifti",
+    mu_table: bool = False,
+    mu_position: str | None = None,
+    mu_partial: bool = False,
     units: str | None = None,
     weight_kg: float | None = None,
     dose_mbq: float | None = None,
@@ -90,13 +95,15 @@ def run(
     from dataclasses import replace
 
     from petac_imaging.dicom import Supplied
-    from petac_worker.pipeline.inputs import gather, read_table
-    from petac_worker.pipeline.options import Options
+    from petac_worker.pipeline.inputs import gather, read_table, read_template
+    from petac_worker.pipeline.options import MapOptions, Options
     from petac_worker.pipeline.run import run_scans
 
     def load() -> Model:
         return load_model(model, device) if isinstance(model, str | PathLike) else model
 
+    image = Path(mu_template) if isinstance(mu_template, str | PathLike) else mu_template
+    template = None if image is None else read_template(image, progress)
     names = outputs.split(",") if isinstance(outputs, str) else outputs
     options = Options(
         outputs=None if names is None else tuple(name.strip() for name in names),
@@ -106,6 +113,7 @@ def run(
         time_of_flight=time_of_flight,
         scatter_corrected=scatter_corrected,
         septa=septa,
+        mu=MapOptions(template, mu_format, mu_table, mu_position, mu_partial),
     )
     several = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
     given = [Path(one) if isinstance(one, str | PathLike) else one for one in several]

@@ -1,7 +1,8 @@
 """NIfTI in and out."""
 
 import zlib
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from gzip import GzipFile
 from io import IOBase
@@ -49,18 +50,19 @@ def is_nifti(path: Path) -> bool:
 
 def read_nifti(path: Path, unit: Unit) -> Volume:
     """Read a 3D volume, whose values are taken to be in `unit`."""
-    if not path.is_file():
-        raise Refusal("no_input", f"{path} does not exist. Give a NIfTI file.")
-    try:
-        image = cast(nibabel.Nifti1Image, nibabel.load(path, mmap=False))
+    with _opened(path) as image:
         grid = _grid(image)
         with np.errstate(all="ignore"):
             array = np.ascontiguousarray(image.get_fdata(dtype=np.float32).T).reshape(grid.shape)
-    except _READ_ERRORS as error:
-        raise Refusal("truncated_file", f"{_LABEL} is truncated, damaged or not NIfTI. Export it again.") from error
     if not np.isfinite(array).all():
         raise Refusal("non_finite", f"{_LABEL} has values that are not finite. Replace them, with 0 outside the view.")
     return Volume(array, grid, unit)
+
+
+def read_nifti_grid(path: Path) -> Grid:
+    """Read a file's grid, and none of its values."""
+    with _opened(path) as image:
+        return _grid(image)
 
 
 def write_nifti(volume: Volume, path: Path, description: str = "", name: str | None = None) -> None:
@@ -81,6 +83,16 @@ def write_nifti(volume: Volume, path: Path, description: str = "", name: str | N
     compressed = (name or path.name).lower().endswith(".gz")
     with path.open("wb") as file, GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
         image.to_stream(cast(IOBase, stream))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[nibabel.Nifti1Image]:
+    if not path.is_file():
+        raise Refusal("no_input", f"{path} does not exist. Give a NIfTI file.")
+    try:
+        yield cast(nibabel.Nifti1Image, nibabel.load(path, mmap=False))
+    except _READ_ERRORS as error:
+        raise Refusal("truncated_file", f"{_LABEL} is truncated, damaged or not NIfTI. Export it again.") from error
 
 
 def _grid(image: nibabel.Nifti1Image) -> Grid:

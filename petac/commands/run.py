@@ -48,6 +48,19 @@ def command(
     septa: Annotated[
         bool | None, typer.Option("--septa/--no-septa", help="Whether it was acquired in 2D, likewise.")
     ] = None,
+    mu_template: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE", help="Write the map on the grid of this DICOM series, NIfTI or Interfile image."),
+    ] = None,
+    mu_format: Annotated[Literal["nifti", "interfile"], typer.Option(help="Of the map.")] = "nifti",
+    mu_table: Annotated[bool, typer.Option("--mu-table", help="Put the patient table into the map.")] = False,
+    mu_position: Annotated[
+        Literal["HFS", "FFS", "HFP", "FFP"] | None,
+        typer.Option(help="How the patient lay, for the map, if neither the scan nor the template says."),
+    ] = None,
+    mu_partial: Annotated[
+        bool, typer.Option("--mu-partial", help="Accept a map that lacks part of the body or the table.")
+    ] = False,
     units: Annotated[
         Literal["proportional", "bqml", "suv"] | None, typer.Option(help="Of a NIfTI input. [default: proportional]")
     ] = None,
@@ -77,6 +90,11 @@ def command(
             time_of_flight=time_of_flight,
             scatter_corrected=scatter_corrected,
             septa=septa,
+            mu_template=mu_template,
+            mu_format=mu_format,
+            mu_table=mu_table,
+            mu_position=mu_position,
+            mu_partial=mu_partial,
             units=units,
             weight_kg=weight_kg,
             dose_mbq=dose_mbq,
@@ -94,6 +112,8 @@ def command(
         for written in report["outputs"].values():
             count = f"{written['files']} slices, " if written["series_uid"] else ""
             typer.echo(f"  {written['path']}: {count}{written['unit']}")
+            for note in written.get("notes", ()):
+                typer.echo(f"    {note}")
         for line in (*(f"Overridden: {text}" for text in report["overridden"]), *report["notes"]):
             typer.echo(f"  {line}")
     for refusal in outcome.refused:

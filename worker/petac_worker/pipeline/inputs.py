@@ -6,13 +6,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from petac_imaging.dicom import Found, Kind, Series, Supplied, choose_nac, find_series
+from petac_imaging.dicom import Found, Kind, Series, Supplied, choose_nac, choose_one, find_series
 from petac_imaging.dicom.discovery import require_series
 from petac_imaging.facts import ScanFacts
-from petac_imaging.nifti import NiftiScan, is_nifti, read_nifti
+from petac_imaging.interfile import is_interfile, read_interfile_grid
+from petac_imaging.nifti import NiftiScan, is_nifti, read_nifti, read_nifti_grid
 from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
+from petac_worker.pipeline.options import MapTemplate
 
 if TYPE_CHECKING:
     from petac_imaging.physics.table import MeasuredTable
@@ -106,6 +108,22 @@ def read_table(ct: Path | Series, progress: Progress) -> "MeasuredTable":
     except Refusal as refusal:
         raise Refusal(refusal.code, f"The CT for the table: {refusal.message}") from refusal
     return measure_table(volume)
+
+
+def read_template(image: Path | Series, progress: Progress) -> MapTemplate:
+    """Read the grid of a series, of the only one in a folder or zip, of a NIfTI file or of an Interfile header."""
+    try:
+        if isinstance(image, Path) and is_nifti(image):
+            return MapTemplate(read_nifti_grid(image))
+        if isinstance(image, Path) and is_interfile(image):
+            return MapTemplate(read_interfile_grid(image))
+        found = find_series([image], progress) if isinstance(image, Path) else Found([image], [])
+        if len(found.series) > 1:
+            raise Refusal("several_series", f"It holds {len(found.series)} series. Give a folder with one of them.")
+        series = choose_one(found)
+        return MapTemplate(series.grid, series.frame_of_reference_uid)
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f"The template for the map: {refusal.message}") from refusal
 
 
 def _only_ct(found: Found) -> Series:

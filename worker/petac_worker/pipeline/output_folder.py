@@ -110,6 +110,7 @@ def _remove_stop(folder: Path) -> None:
 def _listed_files(report: dict[str, Any]) -> set[str]:
     listed = {REPORT, PREVIEW}
     for output in report["outputs"].values():
+        listed.add(output.get("data_path", output["path"]))  # Interfile has its values in a second file
         listed |= {output["path"], *(f"{output['path']}/{file_name(n + 1)}" for n in range(output["files"]))}
     return listed
 

@@ -12,7 +12,6 @@ from petac_imaging.dicom import Found, Series, choose_nac
 from petac_imaging.dicom.kind import WARNING
 from petac_imaging.dicom.writing.derived import Derivation, write_corrected_pet, write_synthetic_ct
 from petac_imaging.nifti import NiftiScan, write_nifti
-from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit, Volume
@@ -22,6 +21,7 @@ from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
 from petac_worker.pipeline.identity import result_key
 from petac_worker.pipeline.inputs import Scan, with_acquisition
+from petac_worker.pipeline.map_output import write_map
 from petac_worker.pipeline.options import OUTPUTS, Options
 from petac_worker.pipeline.output_folder import PREVIEW, check_free, holds_result, publishing, write_report
 from petac_worker.pipeline.preview import write_preview
@@ -155,7 +155,9 @@ def _write_output(
     """Write one output in the format that was asked for, and return its entry for the report."""
     volume = correction.ac if name == "ac" else correction.sct
     assert volume is not None
-    if isinstance(scan, Series) and options.format == "dicom" and name != "mu":
+    if name == "mu":
+        return write_map(volume, scan, options, folder, _description(name, Unit.MU_PER_CM, derivation))
+    if isinstance(scan, Series) and options.format == "dicom":
         entry = _write_dicom(name, volume, scan, derivation, folder, options.ct_grid, progress)
     else:
         entry = _write_nifti(name, volume, derivation, folder, progress)
@@ -180,10 +182,12 @@ def _write_dicom(
 
 
 def _write_nifti(name: str, volume: Volume, derivation: Derivation, folder: Path, progress: Progress) -> dict[str, Any]:
-    if name == "mu":
-        volume = volume.with_array(hu_to_mu(volume.array), Unit.MU_PER_CM)
-    model = f"petac model {derivation.model_name} {derivation.model_version}, {derivation.model_sha256}."
     path = folder / f"{name}.nii.gz"
-    write_nifti(volume, path, " ".join([f"{WARNING}: {name} ({volume.unit}).", model, *derivation.remarks]))
+    write_nifti(volume, path, _description(name, volume.unit, derivation))
     progress(f"writing {path.name}", 1, 1)
     return {"path": path.name, "unit": volume.unit.value, "files": 1, "series_uid": None, "sop_class_uid": None}
+
+
+def _description(name: str, unit: Unit, derivation: Derivation) -> str:
+    model = f"petac model {derivation.model_name} {derivation.model_version}, {derivation.model_sha256}."
+    return " ".join([f"{WARNING}: {name} ({unit}).", model, *derivation.remarks])
