@@ -31,6 +31,7 @@ from tests.support.scans import (
     small_volume,
     upright,
 )
+from tests.support.tiny_scans import tiny_scan
 
 
 @pytest.fixture(scope="module")
@@ -250,3 +251,13 @@ def test_the_report_withholds_the_suv_that_the_series_withholds(model, tmp_path,
     assert (read_one(tmp_path / "out" / "ac").facts.suv_factor is not None) == believed
     assert (report["outputs"]["ac"]["suv_factor"] is not None) == believed
     assert any("but the image holds" in note for note in report["notes"]) != believed
+
+
+def test_a_heavier_table_gives_more_uptake(model, tmp_path):
+    series = read_one(tiny_scan(tmp_path / "nac", width=40)[0].parent)
+    totals = []
+    for board_hu in (-850, -500):
+        process(series, model, tmp_path / str(board_hu), Options(table=measure_table(ct_with_table(board_hu))))
+        totals.append(read_one(tmp_path / str(board_hu) / "ac").volume().array.sum())
+    # The heavier board is 1 cm more water, which stops 10 % of the pairs that cross it at right angles.
+    assert 1.05 < totals[1] / totals[0] < 1.25
