@@ -1,4 +1,4 @@
-"""`--output mu` for a reconstruction. Maps are read by SimpleITK, or as bare bytes. benchmarks.stir.guide asks STIR."""
+"""`--output mu` for a reconstruction, read by SimpleITK or as bare bytes. `benchmarks.stir.guide` asks STIR."""
 
 import json
 import re
@@ -248,3 +248,12 @@ def test_each_option_makes_another_result_with_the_same_dicom_series():
         api.run("nac", "0", outputs="ac,mu", mu_table=True)
     with pytest.raises(api.Refusal, match="neither True nor False"):
         api.run("nac", "new", outputs="mu", mu_table="no")
+
+
+def test_the_guides_command_writes_the_file_that_its_next_step_reads():
+    guide = (Path(__file__).parents[2] / "docs" / "reconstruction.md").read_text().replace("\\\n", "")
+    [command], [read] = re.findall(r"^petac (run .*)", guide, re.M), re.findall(r"--ACF \S+ (\S+)", guide)
+    nac = asymmetric_nac()
+    write_nifti(Volume(nac.array, grid_around((0, 0, -48), nac.grid.shape, (10, 10, 10)), nac.unit), Path("nac.nii"))
+    Path("nac_36.hv").write_text(TEMPLATE)
+    assert petac(*command.split()).returncode == 0 and "With the usual table" in Path(read).read_text()

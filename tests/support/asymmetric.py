@@ -40,6 +40,6 @@ def write_asymmetric_nac(folder, position="HFS", **attributes):
 
 def cavity_and_table(mu, points_mm):
     """The middle of the cavity, and that of all that lies clear of the block. Points are from the block's middle."""
-    cavity = (np.abs(points_mm) < (100, 65, 48)).all(-1) * (mu < 0.048)
+    cavity = (np.abs(points_mm) < (100, 65, 48)).all(-1) * (0.09 - mu).clip(0)
     table = (np.abs(points_mm[..., 1]) > 95) * (mu > 1e-4) * mu
     return [np.average(points_mm.reshape(-1, 3), 0, w.ravel()) if w.any() else None for w in (cavity, table)]
