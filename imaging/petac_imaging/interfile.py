@@ -34,8 +34,8 @@ class ScannerGrid:
     def in_patient(self, position: str) -> Grid:
         """Return these voxels in patient coordinates, as STIR has them for a patient in that position."""
         signs = np.array(POSITIONS[position])
-        z, y, x = map(triple, AXIAL_LPS * signs + 0.0)
-        return Grid(self.shape, self.spacing_mm, triple(self.first_mm * signs + 0.0), (z, y, x))
+        z, y, x = map(triple, signs * AXIAL_LPS + 0.0)
+        return Grid(self.shape, self.spacing_mm, triple(signs * self.first_mm + 0.0), (z, y, x))
 
     @property
     def middle_mm(self) -> Triple:
@@ -103,7 +103,7 @@ def scanner_grid(grid: Grid, position: str) -> ScannerGrid:
             "The grid is tilted against the scanner's axes, which Interfile cannot express. Choose the format nifti, "
             "or an upright template.",
         )
-    corners_mm = grid.position_mm([(0, 0, 0), np.subtract(grid.shape, 1)]) * signs
+    corners_mm = grid.position_mm(np.outer((0, 1), np.subtract(grid.shape, 1))) * signs
     return ScannerGrid(grid.shape, grid.spacing_mm, triple(corners_mm.min(axis=0) + 0.0), position)
 
 
