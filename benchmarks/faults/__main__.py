@@ -18,9 +18,12 @@ options = parser.parse_args()
 folder = Path(tempfile.mkdtemp(prefix="petac-faults-"))
 print(f"Logs, kept if the run fails: {folder}", flush=True)
 outcome = fault_run(folder, **vars(options))
-print(f"{options.jobs} jobs, {outcome.faults.total()} faults: {dict(outcome.faults)}")
+print(f"{options.jobs} scans, {outcome.faults.total()} faults: {dict(outcome.faults)}")
 print(f"Jobs run again: {outcome.jobs_run_again}. Deliveries repeated: {outcome.deliveries_repeated}.")
-print(f"Looks at results meanwhile: {outcome.looks_at_results}. Lost, doubled or partial: {len(outcome.breaches)}.")
+print(f"Superseded series in the archives, each named by its job: {outcome.superseded_series}.")
+print(
+    f"Looks at results meanwhile: {outcome.looks_at_results}. Lost, doubled, mixed or partial: {len(outcome.breaches)}."
+)
 if outcome.breaches:
     sys.exit("\n".join(outcome.breaches))
 shutil.rmtree(folder)

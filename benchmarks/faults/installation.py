@@ -16,7 +16,8 @@ from tests.support.processes import free_port, wait_until
 from tests.support.servers import Postgres, Redis
 
 # Short leases and pauses, so that a run takes minutes. The attempt cap is the default.
-HURRIED = {"lease_s": 6, "retry_s": 0.25}
+QUIET_S = 1
+HURRIED = {"lease_s": 6, "quiet_s": QUIET_S, "retry_s": 0.25}
 
 
 class Installation:
@@ -44,12 +45,12 @@ class Installation:
         self.gateway = stack.enter_context(gateway).wait_ready()
 
     def faults(self) -> list[Callable[[], None]]:
-        """Each returns when what it broke has been started again."""
+        """Return the faults of this topology. Each returns when what it broke has been started again."""
         anywhere = [self.kill_worker, self.kill_gateway, self.kill_gateway_and_workers, self.remove_destinations]
         return anywhere + ([self.kill_redis, self.flush_redis, self.restart_postgres] if self.workers else [])
 
     def kill_worker(self) -> None:
-        """Its supervisor starts another."""
+        """Kill a worker process. Its supervisor starts another."""
         self._aim()
         _kill(self.random.choice(self.workers or [self.gateway]).worker_pid())
 
@@ -58,7 +59,7 @@ class Installation:
         self.gateway.start()
 
     def kill_gateway_and_workers(self) -> None:
-        """Nobody is left to hand a job back, so its lease must run out."""
+        """Kill all of petac, so that nobody hands a job back and its lease must run out."""
         self._aim()
         for process in self.workers or [self.gateway]:
             _kill(process.worker_pid())
@@ -95,7 +96,7 @@ class Installation:
         time.sleep(self.random.uniform(1, 4))
 
     def _aim(self) -> None:
-        """At some moment of a running job, if one comes soon."""
+        """Wait for some moment of a running job, if one comes soon."""
         with suppress(AssertionError, httpx.HTTPError):
             wait_until(lambda: self.gateway.jobs(status="running"), patience_s=10)
         time.sleep(self.random.uniform(0, 0.05))

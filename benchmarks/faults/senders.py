@@ -1,5 +1,6 @@
 """Senders that behave as real ones do: they repeat what was not acknowledged, and nothing else."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,20 +8,27 @@ import httpx
 from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageStorage
 from pynetdicom import AE
 
-from benchmarks.faults.installation import Installation
+from benchmarks.faults.installation import QUIET_S, Installation
 from tests.support.processes import wait_until
+from tests.support.tiny_scans import variant
+
+Way = Callable[[Installation, list[Path]], None]
+WRONG_GAIN = 3
 
 
 def by_rest(site: Installation, files: list[Path]) -> None:
+    """Upload the files as one zip."""
     _until_acknowledged(lambda: site.gateway.upload(files))
 
 
 def by_stow(site: Installation, files: list[Path]) -> None:
-    for piece in (files[:2], files[2:-1], files[-1:]):
+    """Send the files in up to three requests."""
+    for piece in filter(None, (files[:2], files[2:-1], files[2:][-1:])):
         _until_acknowledged(lambda piece=piece: site.gateway.stow(piece))
 
 
 def by_cstore(site: Installation, files: list[Path]) -> None:
+    """Send the files in one association, and in another whenever that breaks."""
     ae, waiting = AE("SCANNER"), list(files)
     ae.add_requested_context(PositronEmissionTomographyImageStorage, ExplicitVRLittleEndian)
 
@@ -49,4 +57,24 @@ def _until_acknowledged(request: Callable[[], httpx.Response]) -> None:
     wait_until(acknowledged, "a request to be acknowledged")
 
 
+def at_once(site: Installation, send: Way, files: list[Path]) -> None:
+    """Send the series and nothing else."""
+    send(site, files)
+
+
+def correction(site: Installation, send: Way, files: list[Path]) -> None:
+    """Send the series as another patient's with other values, and then the right one under the same UIDs."""
+    send(site, variant(files, files[0].parent.with_suffix(".wrong"), gain=WRONG_GAIN, PatientID="WRONG"))
+    time.sleep(site.random.uniform(0, 3 * QUIET_S))
+    send(site, files)
+
+
+def pause(site: Installation, send: Way, files: list[Path]) -> None:
+    """Send half of a series that states no count, and the rest after a pause that is often longer than quiet_s."""
+    send(site, files[:3])
+    time.sleep(site.random.uniform(0, 3 * QUIET_S))
+    send(site, files if send is by_rest else files[3:])  # an upload is always a whole series
+
+
 WAYS = [by_rest, by_stow, by_cstore]
+HISTORIES = [at_once, correction, pause]

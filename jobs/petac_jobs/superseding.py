@@ -17,11 +17,11 @@ _CURRENT = _OF_SERIES.where(~Job.erased, Job.superseded_by.is_(None))
 
 @dataclass(frozen=True)
 class SupersededSeries:
-    """Images of a superseded result that an archive has confirmed. petac cannot take them back."""
+    """A series of a superseded result that was sent to an archive. petac cannot take it back."""
 
     destination: str
     series_uid: str
-    images: int
+    images: int  # those that the archive has confirmed; it may also hold some whose answer was lost
     job_id: str
 
 
@@ -75,7 +75,7 @@ def delivered_keys(session: Session, series_uid: str, model_sha256: str) -> list
         for other in jobs_of_series(session, series_uid)
         if other.model_sha256 == model_sha256
         and "key" in other.report
-        and any(delivery.images_arrived for delivery in other.deliveries)
+        and any(delivery.arrived for delivery in other.deliveries)
     ]
 
 
@@ -92,7 +92,7 @@ def superseded_series(session: Session, jobs: Iterable[Job]) -> dict[str, list[S
             SupersededSeries(delivery.destination, series_uid, images, old.id)
             for delivery in old.deliveries
             for series_uid, images in delivery.arrived.items()
-            if images and series_uid not in still_right
+            if series_uid not in still_right
         ]
         for job_id in found.keys() & {old.id, new.id}:
             known = {(one.destination, one.series_uid) for one in found[job_id]}

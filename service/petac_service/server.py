@@ -12,8 +12,8 @@ from ipaddress import ip_address
 
 import uvicorn
 
+from petac_jobs.delivery.connection import client_context
 from petac_jobs.delivery.courier import Courier, hold_orphans
-from petac_jobs.delivery.tls import client_context
 from petac_jobs.logs import log, start_logging
 from petac_jobs.loops import repeat
 from petac_jobs.plan import check_models

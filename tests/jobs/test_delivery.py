@@ -6,19 +6,35 @@ from datetime import date, datetime
 import numpy as np
 import pydicom
 import pytest
+from sqlalchemy import update
 
 from petac_imaging.dicom import choose_one, find_series
 from petac_jobs.delivery.courier import hold_orphans
+from petac_jobs.receiving import Transfer
+from petac_jobs.store.audit import Actor
+from petac_jobs.store.tables import Job
 from petac_models.bundles.scope import Entry, Scope
 from petac_models.calibration import Calibration, save_calibration
+from petac_service.dicomweb.replies import xml_reply
 from tests.support.archives import CStoreArchive, StowArchive
 from tests.support.bundles import tiny_bundle
 from tests.support.certificates import certificate, serving
-from tests.support.tiny_scans import tiny_scan, voxels
+from tests.support.tiny_scans import tiny_scan, variant, voxels
 
 DAYS = 86_400
 JSON = {"Content-Type": "application/dicom+json"}
-STORED, FAILED = ({tag: {"vr": "SQ", "Value": [{}]}} for tag in ("00081199", "00081198"))
+
+
+def answer(stored=0, failed=(), other=()):
+    """A STOW-RS reply in JSON, with these failure reasons."""
+    failed, other = ([{"00081197": {"vr": "US", "Value": [one]}} for one in reasons] for reasons in (failed, other))
+    sequences = {"00081199": [{}] * stored, "00081198": failed, "0008119A": other}
+    return json.dumps({tag: {"vr": "SQ", "Value": items} for tag, items in sequences.items() if items}).encode()
+
+
+def as_xml(content):
+    reply = xml_reply(json.loads(content), 200)
+    return {"Content-Type": reply.headers["Content-Type"]}, reply.body
 
 
 @pytest.fixture
@@ -125,7 +141,13 @@ def test_an_overridden_result_is_held_though_the_model_is_accepted(sending_to, a
     "reply",
     [
         (503, {}, b""),
-        (202, JSON, json.dumps(STORED | FAILED).encode()),
+        (202, JSON, answer(5, failed=[0xA700])),
+        (202, JSON, answer(other=[0xC000])),
+        (202, JSON, answer(6, other=[0xC000])),
+        (202, *as_xml(answer(6, other=[0xC000]))),
+        (409, JSON, answer(failed=[45070] * 5 + [0xC000])),
+        (200, JSON, answer(5)),
+        (409, {}, b""),
         (200, JSON, b"{}"),
         (200, JSON, b"cut sho"),
         (200, {"Content-Type": "text/html"}, b"<h1>Sign in</h1>"),
@@ -136,6 +158,69 @@ def test_only_a_confirmation_counts_as_delivered(sending_to, archive, scan, repl
     archive.reply = reply
     assert run(sending_to(archive), scan)[1]["status"] == "pending"
     assert [path for path, _ in archive.requests] == ["/dicom-web/studies"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (409, JSON, answer(failed=[45070] * 6)),
+        (202, JSON, answer(2, failed=[45070, 0x0111] * 2)),
+        (202, *as_xml(answer(2, failed=[45070] * 4))),
+        (202, JSON, answer(6)),
+    ],
+)
+def test_images_that_the_archive_has_already_count_as_delivered(sending_to, archive, scan, reply):
+    archive.reply = reply
+    delivery = run(sending_to(archive), scan)[1]
+    assert (delivery["status"], delivery["images_arrived"]) == ("delivered", 6)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_superseded_series_is_named_if_its_answer_was_lost_and_not_if_it_was_refused(
+    sending_to, archive, scan, tmp_path, is_stored
+):
+    local = sending_to(archive)
+    archive.after_storing, archive.reply = lambda: 1 / 0, None if is_stored else (503, {}, b"")
+    run(local, variant(scan, tmp_path / "wrong", PatientID="WRONG"))
+    local.stow(scan)
+    named = [(one["series_uid"], one["images"]) for one in local.jobs()[0]["superseded_series"]]
+    assert named == [(one.SeriesInstanceUID, 0) for one in archive.stored[:1]]
+    assert len(named) == is_stored
+
+
+def test_a_request_that_is_still_being_uploaded_holds_its_senders_results_back(sending_to, archive, scan):
+    local = sending_to(archive)
+    local.stow(scan)
+    with Transfer(local.site, Actor("admin"), "stow"):
+        local.work()
+        local.reconciler.listening_since -= 100
+        with local.site.db.write() as session:
+            session.execute(update(Job).values(heard_at=Job.heard_at - 100))
+        local.reconciler()
+        local.deliver_now()
+        assert "until the sender has finished" in local.jobs()[0]["deliveries"][0]["detail"]
+    assert run(local)[1]["status"] == "delivered"
+
+
+def test_an_upload_supersedes_only_if_the_rules_send_it_to_the_same_archive(sending_to, archive, scan, tmp_path):
+    wrong = variant(scan, tmp_path / "wrong", PatientID="WRONG")
+    local = sending_to(archive)
+    local.stow(wrong)
+    local.upload(scan).raise_for_status()
+    assert [job["superseded_by"] for job in local.jobs()] == [None, None]
+    local = sending_to(archive, rule={"via": ["rest"]})
+    job_id = local.upload(scan).json()["id"]
+    assert [job["superseded_by"] for job in local.jobs()] == [None, job_id]
+    run(local)
+    assert {one.PatientID for one in archive.stored} == {pydicom.dcmread(scan[0]).PatientID}
+
+
+def test_a_correction_stops_the_old_series_though_another_model_has_been_set_since(sending_to, archive, scan, tmp_path):
+    archive.reply = (503, {}, b"")
+    run(sending_to(archive), variant(scan, tmp_path / "wrong", PatientID="WRONG"))
+    local, archive.reply = sending_to(archive, model=tiny_bundle(tmp_path / "other", "other", "physics")), None
+    local.stow(scan[:1])
+    assert [job["deliveries"][0]["status"] for job in local.jobs()] == ["waiting", "cancelled"]
 
 
 def test_back_off_giving_up_and_a_manual_retry_never_repeat_inference(sending_to, scan):

@@ -5,20 +5,24 @@ from queue import Empty
 
 import psycopg
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, create_engine, select, text
 
 from petac_imaging.refusal import Refusal
 from petac_jobs import leases
 from petac_jobs.queue.announcer import Announcer
 from petac_jobs.receiving import Transfer
 from petac_jobs.store.audit import Actor
-from petac_jobs.store.tables import Base
+from petac_jobs.store.tables import Base, Status
 from petac_service.uploads.pushed import examine, take_pushed
 from petac_worker.runner import Attempt
+from tests.support.archives import StowArchive
+from tests.support.bundles import tiny_bundle
 from tests.support.servers import Postgres
-from tests.support.tiny_scans import tiny_scan
+from tests.support.tiny_scans import tiny_scan, variant
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +44,59 @@ def database(request):
 def test_the_migrations_make_the_tables_that_the_code_expects(make_site, database):
     with make_site(**database).site.db.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_table_of_the_first_version_is_upgraded_with_jobs_in_every_state(make_site, database, tmp_path):
+    """Jobs are made by this version and then copied, with the columns of revision 0001 alone, into such a table."""
+    with StowArchive() as archive:
+        routing = {"destinations": {"pacs": archive.destination | {"research": True}}, "rules": [{"send_to": ["pacs"]}]}
+        local = make_site(**routing)
+        names = ("delivered", "pending", "failed", "cancelled", "erased", "running", "queued", "receiving")
+        scans, ids = {name: tiny_scan(tmp_path / name) for name in names}, {}
+        for name, files in scans.items():
+            local.stow(files[:4] if name in ("failed", "receiving") else files)
+            ids[name] = local.jobs()[0]["id"]
+            {
+                "delivered": lambda job_id: (local.work(), local.deliver()),
+                "pending": lambda job_id: local.work(),
+                "failed": lambda job_id: local.pass_time(job_id, 4000),
+                "cancelled": lambda job_id: local.client.post(f"/v1/jobs/{job_id}/cancel"),
+                "erased": lambda job_id: local.client.delete(f"/v1/jobs/{job_id}"),
+                "running": lambda job_id: leases.claim(local.site, "gone", job_id),
+            }.get(name, str)(ids[name])
+        local.wait(40, senders_only=True)
+        before, url = local.jobs(), database.get("database_url", f"sqlite:///{tmp_path}/first.db")
+        assert {job["status"] for job in before} == set(Status)
+        copy_to_first_version(local.site.db.engine, url.replace("postgresql:", "postgresql+psycopg:"))
+
+        local = make_site(database_url=url, **routing)
+        assert local.jobs() == before
+        local.stow(scans["receiving"][4:] + scans["failed"][4:] + scans["pending"])
+        local.stow(variant(scans["delivered"], tmp_path / "corrected", PatientID="RIGHT"))
+        local.wait(100)
+        local.work()
+        local.deliver()
+    corrected, *others = local.jobs()
+    assert [job["id"] for job in others] == [job["id"] for job in before]
+    assert [(one["job_id"], one["images"]) for one in corrected["superseded_series"]] == [(ids["delivered"], 6)]
+    ends = {name: local.job(job_id)["deliveries"][0]["status"] for name, job_id in ids.items()}
+    assert ends == dict.fromkeys(names, "delivered") | {"cancelled": "cancelled", "erased": "cancelled"}
+
+
+def copy_to_first_version(source, url):
+    engine, config, tables = create_engine(url), Config(), MetaData()
+    config.set_main_option("script_location", "petac_jobs.store:migrations")
+    with source.connect() as reading, engine.begin() as writing:
+        config.attributes["connection"] = writing
+        command.upgrade(config, "0001")
+        tables.reflect(writing)
+        for table in (tables.tables[name] for name in ("jobs", "deliveries")):
+            rows = reading.execute(select(*(Base.metadata.tables[table.name].c[name] for name in table.c.keys())))  # noqa: SIM118
+            renumbered = {"jobs": "number", "deliveries": "id"}[table.name]  # so that PostgreSQL's sequences advance
+            writing.execute(
+                table.insert(), [{k: v for k, v in row.items() if k != renumbered} for row in rows.mappings()]
+            )
+    engine.dispose()
 
 
 def test_tables_of_a_newer_version_stop_the_start(make_site):
@@ -109,6 +166,20 @@ def test_lost_attempts_go_to_the_back_and_end_at_the_cap(make_site, tmp_path):
     local.client.post(f"/v1/jobs/{first}/retry")
     local.work()
     assert local.job(first)["status"] == "succeeded"
+
+
+def test_a_scan_that_a_check_stops_keeps_its_report_and_picture_as_long_as_any_result(make_site, scan, tmp_path):
+    local = make_site(model=tiny_bundle(tmp_path / "strict", checks={"body_area_cm2": (1000, None)}))
+    job_id = local.upload(scan).json()["id"]
+    local.work()
+    job = local.job(job_id)
+    assert (job["status"], job["outputs"], sorted(job["links"])) == ("failed", {}, ["preview", "report"])
+    assert local.client.get(job["links"]["report"]).json()["stopped"]["message"] == job["error"]["detail"]
+    assert local.client.get(job["links"]["preview"]).content.startswith(b"\x89PNG")
+    assert local.client.get(f"/v1/jobs/{job_id}/result").status_code == 409
+    local.pass_time(job_id, 8 * 86_400)
+    assert (local.job(job_id)["links"], local.client.get(job["links"]["report"]).status_code) == ({}, 410)
+    assert not list(local.site.folders.jobs.iterdir())
 
 
 def test_a_worker_that_is_stopped_costs_its_job_no_attempt(local, scan):

@@ -65,6 +65,7 @@ def test_a_disk_that_fills_loses_nothing_while_polling_answers(tmp_path, tiny_mo
     ) as gateway:
         filler = Path(f"/proc/{gateway.process.pid}/root{disk}/filler")
         os.kill(worker := wait_until(lambda: gateway.events("worker started"))[0]["pid"], signal.SIGSTOP)
+        doomed = gateway.upload(tiny_scan(tmp_path / "doomed", slices=12, width=128)).json()["id"]
         job_id = gateway.upload(scans[0]).json()["id"]
         gateway.stow(scans[1][:6]).raise_for_status()
 
@@ -79,8 +80,12 @@ def test_a_disk_that_fills_loses_nothing_while_polling_answers(tmp_path, tiny_mo
             stored = storescu(gateway, scans[2]).stderr
             assert "(Success)" not in stored
             assert not leaving_bytes or "OutOfResources" in stored
-            assert [job["status"] for job in gateway.jobs()] == ["receiving", "queued"]
+            assert [job["status"] for job in gateway.jobs()] == ["receiving", "queued", "queued"]
             assert (gateway.probe("/healthz"), gateway.probe("/readyz")) == (200, 503)
+
+        assert gateway.client.delete(f"/v1/jobs/{doomed}").status_code == 204
+        assert gateway.job(doomed)["erased"] and not (filler.parent / "jobs" / doomed).exists()
+        fill(filler, 0)
 
         os.truncate(filler, filler.stat().st_size - (400 << 10))  # room for the job table, but not for a result
         os.kill(worker, signal.SIGCONT)
@@ -91,7 +96,7 @@ def test_a_disk_that_fills_loses_nothing_while_polling_answers(tmp_path, tiny_mo
         gateway.stow(scans[1][6:]).raise_for_status()
         assert storescu(gateway, scans[2]).returncode == 0
         assert [
-            len(datasets_in(gateway.result(gateway.finished(job["id"])["id"]), "ac")) for job in gateway.jobs()
+            len(datasets_in(gateway.result(gateway.finished(job["id"])["id"]), "ac")) for job in gateway.jobs()[:3]
         ] == [12] * 3
 
 
@@ -112,6 +117,16 @@ def test_inputs_that_kill_or_hang_their_worker_fail_and_block_nothing(tmp_path, 
         worker = psutil.Process(gateway.worker_pid())
         gateway.kill()
         wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, "the worker to follow")
+
+
+def test_a_scan_that_runs_its_worker_out_of_memory_fails_once(tmp_path, tiny_model):
+    """One allocation is refused. Another worker is killed, and a stand-in for the kernel's count goes up."""
+    greedy, killed, sound = (tiny_scan(tmp_path / name) for name in ("greedy", "killed", "sound"))
+    variables = poisoned_environment(tmp_path / "hook", allocate=greedy[3], oom_kill=killed[3])
+    with Gateway(tmp_path, variables=variables, model=tiny_model) as gateway:
+        ids = [gateway.upload(files).json()["id"] for files in (greedy, killed, sound)]
+        ends = [(job["error"] and job["error"]["code"], job["attempts"]) for job in map(gateway.finished, ids)]
+    assert ends == [("out_of_memory", 1), ("out_of_memory", 1), (None, 1)]
 
 
 def test_a_worker_hears_messages_again_after_redis_died_during_its_task(tmp_path, tiny_model):

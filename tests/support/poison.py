@@ -3,20 +3,31 @@
 from petac_jobs.versions import content_name
 
 HOOK = """
-import os, signal, sys, time
+import os, pathlib, signal, sys, time
 
 def on_open(event, arguments):
     if event == "open" and (name := os.path.basename(str(arguments[0]))) in {effects}:
-        os.kill(os.getpid(), signal.SIGKILL) if {effects}[name] == "kill" else time.sleep(3600)
+        if {effects}[name] == "hang":
+            time.sleep(3600)
+        if {effects}[name] == "allocate":
+            bytearray(1 << 60)
+        if {effects}[name] == "oom_kill":
+            vmstat.write_text("oom_kill 8")
+        os.kill(os.getpid(), signal.SIGKILL)
 
+vmstat = pathlib.Path(__file__).with_name("vmstat")
+if "serve" in sys.orig_argv:
+    from petac_jobs.queue import supervisor
+    supervisor.VMSTAT = vmstat
 if "petac_worker.celery_worker" in sys.orig_argv:
     sys.addaudithook(on_open)
 """
 
 
 def poisoned_environment(folder, **files):
-    """The variables for workers on which the file `kill` has that effect, and likewise the file `hang`."""
+    """The variables for workers on which the file `kill` has that effect; likewise `hang`, `allocate`, `oom_kill`."""
     folder.mkdir(parents=True)
+    (folder / "vmstat").write_text("oom_kill 7")
     effects = {content_name(file): effect for effect, file in files.items()}
     (folder / "sitecustomize.py").write_text(HOOK.format(effects=effects))
     return {"PYTHONPATH": str(folder)}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from petac_imaging.refusal import Refusal
+from petac_jobs.delivery.connection import NO_ANSWER
 from petac_jobs.delivery.cstore import send_by_cstore
 from petac_jobs.delivery.gate import reason_to_hold
 from petac_jobs.delivery.stow import send_by_stow
@@ -36,7 +37,7 @@ class Courier:
             try:
                 self._settle(delivery, *self._attempt(delivery))
             except _Withdrawn:
-                log("delivery stopped", job=delivery.job_id, to=self.name, images=delivery.images_arrived)
+                log("delivery stopped", job=delivery.job_id, to=self.name, arrived=delivery.arrived)
             except Exception as error:
                 detail, unforeseen = (str(error), None) if isinstance(error, Refusal) else (describe(error), error)
                 log("delivery failed", unforeseen, logging.WARNING, job=delivery.job_id, to=self.name, detail=detail)
@@ -60,15 +61,27 @@ class Courier:
         if reason := reason_to_hold(settings, delivery.job, settings.destinations[self.name]):
             return DeliveryStatus.HELD, reason
         delivery.attempts += 1
-        self._renew(delivery)
         for name in delivery.outputs:
-            output = delivery.job.report["outputs"][name]
-            if (arrived := delivery.arrived.get(output["series_uid"], 0)) < output["files"]:
-                with closing(self._send(delivery.job, name, arrived)) as counts:
-                    for count in counts:
-                        delivery.arrived = delivery.arrived | {output["series_uid"]: count}
-                        self._renew(delivery)
+            self._deliver_output(delivery, name)
         return DeliveryStatus.DELIVERED, None
+
+    def _deliver_output(self, delivery: Delivery, name: str) -> None:
+        output = delivery.job.report["outputs"][name]
+        series_uid, is_first_try = output["series_uid"], output["series_uid"] not in delivery.arrived
+        if (arrived := delivery.arrived.get(series_uid, 0)) == output["files"]:
+            return
+        # The series is listed before it is sent, since the archive may store images whose answer never comes back.
+        self._renew(delivery, series_uid, arrived)
+        try:
+            with closing(self._send(delivery.job, name, arrived)) as counts:
+                for arrived in counts:
+                    self._renew(delivery, series_uid, arrived)
+        except Refusal as refusal:
+            if is_first_try and not arrived and refusal.code != NO_ANSWER:
+                with self.site.db.write() as session:
+                    row = session.get_one(Delivery, delivery.id)
+                    row.arrived = {uid: count for uid, count in row.arrived.items() if count or uid != series_uid}
+            raise
 
     def _send(self, job: Job, name: str, arrived: int) -> Generator[int, None, None]:
         settings, output = self.site.settings, job.report["outputs"][name]
@@ -79,15 +92,16 @@ class Courier:
             return send_by_stow(destination, files, arrived)
         return send_by_cstore(destination, files, arrived, settings.dicom.ae_title, output["sop_class_uid"])
 
-    def _renew(self, claimed: Delivery) -> None:
+    def _renew(self, claimed: Delivery, series_uid: str, arrived: int) -> None:
         """Record what has arrived, even if the delivery has been cancelled meanwhile. Then renew the lease or stop."""
         with self.site.db.write() as session:
             if (delivery := session.get(Delivery, claimed.id)) is None:
                 raise _Withdrawn
-            counts = {uid: max(count, delivery.arrived.get(uid, 0)) for uid, count in claimed.arrived.items()}
-            delivery.arrived = delivery.arrived | counts
             if is_ours := _is_ours(delivery, claimed):
                 delivery.due_at, delivery.attempts = time.time() + self.site.settings.lease_s, claimed.attempts
+            if is_ours or arrived:
+                delivery.arrived = delivery.arrived | {series_uid: max(arrived, delivery.arrived.get(series_uid, 0))}
+        claimed.arrived = delivery.arrived
         if not is_ours:
             raise _Withdrawn
         claimed.due_at = delivery.due_at

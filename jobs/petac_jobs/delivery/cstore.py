@@ -12,7 +12,7 @@ from pynetdicom import AE, evt
 from pynetdicom.status import code_to_category
 
 from petac_imaging.refusal import Refusal
-from petac_jobs.delivery.tls import client_context
+from petac_jobs.delivery.connection import NO_ANSWER, client_context
 from petac_jobs.settings.routing import Destination
 
 ALREADY_STORED = 0x0111  # "duplicate SOP instance", from an archive that refuses a second copy
@@ -55,9 +55,10 @@ def send_by_cstore(
     try:
         for count, file in enumerate(files[arrived:], arrived + 1):
             status = association.send_c_store(file).get("Status") if association.is_established else None
-            if status is None or not (status == ALREADY_STORED or code_to_category(status) in ("Success", "Warning")):
-                answer = "no answer" if status is None else f"status 0x{status:04X}"
-                raise Refusal("not_delivered", f"The destination did not store an image ({answer}).")
+            if status is None:
+                raise Refusal(NO_ANSWER, "The destination did not answer for an image.")
+            if status != ALREADY_STORED and code_to_category(status) not in ("Success", "Warning"):
+                raise Refusal("not_delivered", f"The destination did not store an image (status 0x{status:04X}).")
             yield count
     finally:
         association.release()

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import httpx
 
 from petac_imaging.refusal import Refusal
-from petac_jobs.delivery.tls import client_context
+from petac_jobs.delivery.connection import NO_ANSWER, client_context
 from petac_jobs.settings.routing import Destination
 
 IMAGES_PER_REQUEST = 32  # a delivery can stop, and knows how many images have arrived, after each request
@@ -51,8 +51,10 @@ def send_by_stow(destination: Destination, files: Sequence[Path], arrived: int) 
             content_type, body = multipart_related(some)
             try:
                 reply = client.post(f"{destination.url}/studies", content=body, headers={"Content-Type": content_type})
-            except httpx.TransportError as error:
+            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 raise Refusal("not_delivered", f"The destination could not be reached: {error!r}.") from None
+            except httpx.TransportError as error:
+                raise Refusal(NO_ANSWER, f"The destination did not answer: {error!r}.") from None
             confirmed = _confirmed(reply, len(some))
             yield first + confirmed
             if confirmed < len(some):

@@ -114,14 +114,10 @@ class Delivery(Base):
     detail: Mapped[str | None]
     due_at: Mapped[float] = mapped_column(default=0)  # of the next attempt; during one, the end of its lease
     since: Mapped[float] = mapped_column(default=0)  # when it became pending, or was delivered
-    arrived: Mapped[dict[str, int]] = mapped_column(default=dict)  # images that the archive confirmed, by series UID
+    # For each series of which the archive may hold anything, by its UID: how many images it has confirmed.
+    arrived: Mapped[dict[str, int]] = mapped_column(default=dict)
 
     job: Mapped[Job] = relationship(back_populates="deliveries")
-
-    @property
-    def images_arrived(self) -> int:
-        """How many images the archive has confirmed."""
-        return sum(self.arrived.values())
 
 
 # The current version of each job's series. `petac_jobs.versions.Member` explains the columns.

@@ -62,8 +62,8 @@ function warnings(job) {
     job.superseded_series.map(({ destination, series_uid, images }) =>
       notice(
         "bad",
-        `The archive ${destination} was sent ${count(images, "image")} of a superseded result, which petac cannot take ` +
-          `back. Remove that series there: ${series_uid}`,
+        `The archive ${destination} was sent ${images ? count(images, "image") : "images"} of a superseded result, ` +
+          `which petac cannot take back. Remove that series there: ${series_uid}`,
       ),
     ),
     job.erased && notice("", "The images of this job have been erased."),
@@ -96,6 +96,9 @@ function deliveries(job) {
         "p",
         { class: "muted" },
         delivery.detail,
+        delivery.images_total &&
+          delivery.status !== "cancelled" &&
+          ` ${delivery.images_arrived} of ${delivery.images_total} images have arrived.`,
         delivery.next_attempt_at && ` Next try: ${moment(delivery.next_attempt_at)}.`,
       ),
     ),
