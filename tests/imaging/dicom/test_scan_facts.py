@@ -18,7 +18,7 @@ def facts_with(shared_data, tmp_path):
             image.RadiopharmaceuticalInformationSequence[0].Radiopharmaceutical = tracer
         second = image.copy()
         image.save_as(tmp_path / "1")
-        second.SOPInstanceUID += ".2"
+        second.SOPInstanceUID = "1.2.3"
         second.ImagePositionPatient = [*image.ImagePositionPatient[:2], image.ImagePositionPatient[2] + 3]
         second.save_as(tmp_path / "2")
         return choose_one(find_series([tmp_path])).facts
