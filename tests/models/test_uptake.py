@@ -15,7 +15,7 @@ from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import Table, measure_table, table_attenuation
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
-from petac_imaging.volume import Unit
+from petac_imaging.volume import Unit, Volume
 from petac_models.correction import correct
 from petac_models.model import Prediction, load_model
 from petac_models.uptake import Uptake
@@ -140,3 +140,10 @@ def test_what_rests_on_simulation_alone_is_noted(model, scan):
     assert "type of scanner" in note(scan.nac, scanner=measured, septa=False)
     of_body = note(demo_scan(seed=4, slices=200).nac, tracer="PSMA")
     assert all(word in of_body for word in ("tracer PSMA", "type of scanner", "pelvis", "head"))
+
+
+def test_a_solid_board_is_not_taken_for_the_patient(scan):
+    hu, back = scan.ct.array[:16].copy(), np.flatnonzero((scan.ct.array[:16] > -500).any(axis=(0, 2)))[-1]
+    hu[:, back + 2 : back + 8, 22:106] = 0  # 3 x 42 cm of water
+    measured = measure_table(Volume(hu, scan.ct.grid.box((0, 0, 0), hu.shape), Unit.HU)).attenuation
+    assert measured.array.sum() * 0.25**2 / WATER_MU_PER_CM == pytest.approx(126, rel=0.1)

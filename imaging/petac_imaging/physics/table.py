@@ -13,7 +13,7 @@ from petac_imaging.resample import resample
 from petac_imaging.volume import Array, Grid, Mask, Unit, Volume
 
 MEASURED_PIXEL_MM = 2.5
-BOARD_MM = 27.5  # the thickest solid board that is told from the patient
+BOARD_MM = 42.5  # the thickest solid board that is told from the patient
 LEAST_FIELD_MM = 450.0  # a CT for attenuation correction has 500 or more, and a narrower one cuts the table off
 AIR_BELOW_DENSITY = 0.02  # relative to water: the noise of air stays under this, and foam does not
 # The cross-section of water that stops as much as the table. Real ones have 70 to 130 cm2, and a head rest less.
