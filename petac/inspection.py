@@ -50,7 +50,8 @@ def _series(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
     if not record["whole"]:
         return record
     grid = series.grid
-    record |= {"shape": grid.shape, "spacing_mm": grid.spacing_mm, "duplicates_dropped": series.stack.duplicates}
+    record |= {"shape": grid.shape, "spacing_mm": grid.spacing_mm, "duplicates_dropped": series.duplicates}
+    record |= {"timing": series.timing.lower(), "time_frames": len(series.stacks)}
     if series.modality == "PT":
         record |= _pet(series, bundles)
     return record
@@ -94,6 +95,8 @@ def _rows(series: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     counts, sizes = (" x ".join(f"{n:.5g}" for n in reversed(series[key])) for key in ("shape", "spacing_mm"))
     dropped = f"; duplicates dropped: {count}" if (count := series["duplicates_dropped"]) else ""
     yield "Whole", f"yes: {counts} voxels of {sizes} mm{dropped}"
+    if series["time_frames"] > 1:
+        yield "Frames", f"{series['time_frames']}, {series['timing']}"
     if "suv_tags" not in series:
         return
     yield "Tracer", f"{series['tracer'] or 'not stated'}, {series['nuclide'] or 'nuclide not stated'}"

@@ -8,6 +8,7 @@ from petac_imaging.volume import Grid
 MAX_MATRIX = 2048
 MAX_SLICES = 10_000
 MAX_VOXELS = 1_000_000_000  # five total-body scans of 440 x 440 x 1,000
+MAX_IMAGES_IN_TIME_FRAMES = 65_535  # slices times frames; ImageIndex counts no further
 MAX_WIDTH_MM = 1500
 MAX_LENGTH_MM = 4000
 MIN_SPACING_MM = 0.05

@@ -50,10 +50,17 @@ def is_nifti(path: Path) -> bool:
 
 def read_nifti(path: Path, unit: Unit) -> Volume:
     """Read a 3D volume, whose values are taken to be in `unit`."""
-    with _opened(path) as image:
-        grid = _grid(image)
+    with opened(path) as image:
+        grid = grid_of(image)
+        if any(count != 1 for count in image.shape[3:]):
+            raise Refusal("dynamic_series", f"{_LABEL} has more than one time point. Send a static reconstruction.")
         with np.errstate(all="ignore"):
-            array = np.ascontiguousarray(image.get_fdata(dtype=np.float32).T).reshape(grid.shape)
+            return finite_volume(image.get_fdata(dtype=np.float32), grid, unit)
+
+
+def finite_volume(values: np.ndarray, grid: Grid, unit: Unit) -> Volume:
+    """Return values in NIfTI's order of axes as a volume, unless some are not finite."""
+    array = np.ascontiguousarray(values.T, np.float32).reshape(grid.shape)
     if not np.isfinite(array).all():
         raise Refusal("non_finite", f"{_LABEL} has values that are not finite. Replace them, with 0 outside the view.")
     return Volume(array, grid, unit)
@@ -61,18 +68,25 @@ def read_nifti(path: Path, unit: Unit) -> Volume:
 
 def read_nifti_grid(path: Path) -> Grid:
     """Read a file's grid, and none of its values."""
-    with _opened(path) as image:
-        return _grid(image)
+    with opened(path) as image:
+        return grid_of(image)
 
 
 def write_nifti(volume: Volume, path: Path, description: str = "", name: str | None = None) -> None:
     """Write a volume, compressed if the file's name ends in .gz. For a draft, `name` is the name that it will get."""
+    image = nifti_image(volume.array.T, volume, description)
+    with writing(path, name) as stream:
+        image.to_stream(stream)
+
+
+def nifti_image(values: np.ndarray, volume: Volume, description: str) -> nibabel.Nifti1Image:
+    """Return an image of values in NIfTI's order of axes, with the grid and the unit of `volume`."""
     grid = volume.grid
     affine = np.eye(4)
     affine[:3, :3] = (np.asarray(grid.axes) * np.asarray(grid.spacing_mm)[:, None])[::-1].T
     affine[:3, 3] = grid.origin_mm
     affine = _LPS_FROM_RAS @ affine
-    image = nibabel.Nifti1Image(volume.array.T, affine)
+    image = nibabel.Nifti1Image(values, affine)
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")
@@ -80,27 +94,33 @@ def write_nifti(volume: Volume, path: Path, description: str = "", name: str | N
     image.header["descrip"] = description.encode("ascii", "replace")[:79]
     if len(description) > 79:
         image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", description.encode()))
-    compressed = (name or path.name).lower().endswith(".gz")
-    with path.open("wb") as file, GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
-        image.to_stream(cast(IOBase, stream))
+    return image
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[nibabel.Nifti1Image]:
+def writing(path: Path, name: str | None = None) -> Iterator[IOBase]:
+    """Open a file for writing, as `write_nifti` describes it."""
+    compressed = (name or path.name).lower().endswith(".gz")
+    with path.open("wb") as file, GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
+        yield cast(IOBase, stream)
+
+
+@contextmanager
+def opened(path: Path, keep_file_open: bool = False) -> Iterator[nibabel.Nifti1Image]:
+    """Load a file's header. An error of reading, there or in the block, becomes a Refusal."""
     if not path.is_file():
         raise Refusal("no_input", f"{path} does not exist. Give a NIfTI file.")
     try:
-        yield cast(nibabel.Nifti1Image, nibabel.load(path, mmap=False))
+        yield cast(nibabel.Nifti1Image, nibabel.load(path, mmap=False, keep_file_open=keep_file_open))
     except _READ_ERRORS as error:
         raise Refusal("truncated_file", f"{_LABEL} is truncated, damaged or not NIfTI. Export it again.") from error
 
 
-def _grid(image: nibabel.Nifti1Image) -> Grid:
+def grid_of(image: nibabel.Nifti1Image) -> Grid:
+    """Return the grid of an image's first three axes."""
     header = image.header
     if len(image.shape) < 3 or min(image.shape[:3]) < 2 or image.get_data_dtype().kind not in "iuf":
         raise Refusal("not_a_volume", f"{_LABEL} holds no 3D volume of real numbers. Export the whole scan.")
-    if any(count != 1 for count in image.shape[3:]):
-        raise Refusal("dynamic_series", f"{_LABEL} has more than one time point. Send a static reconstruction.")
     shape = (int(image.shape[2]), int(image.shape[1]), int(image.shape[0]))
     check_shape(shape, _LABEL)
     if not (header["sform_code"] or header["qform_code"]):

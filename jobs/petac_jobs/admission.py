@@ -88,7 +88,7 @@ def new_job(site: Site, session: Session, actor: Actor, via: str, series: Series
         label=series.label,
         sender=actor.name,
         via=via,
-        expected=series.instances[0].expected_slices,
+        expected=series.instances[0].expected_images,
         plan=plan.digest,
         model=plan.model,
         model_name=plan.card.name,

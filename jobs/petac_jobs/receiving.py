@@ -123,7 +123,7 @@ class Transfer:
                     session.delete(delivery)
         if change:
             job.study_uid, job.label = instalment.last.study_uid, instalment.last.series_label
-            job.expected = instalment.last.expected_slices
+            job.expected = instalment.last.expected_images
         self._record(session, job, instalment, newest, version.members.keys() - {member.name for member in before})
         for other in jobs:
             if (

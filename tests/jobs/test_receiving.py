@@ -106,10 +106,10 @@ def test_a_changed_series_under_the_same_uids_is_never_mixed_with_the_old(local,
     np.testing.assert_allclose(corrected, 2 * voxels(map(pydicom.dcmread, files)), rtol=0.01, atol=1)
 
 
-def test_a_dynamic_series_is_acknowledged_and_fails_once(local, tmp_path):
-    one_by_one(local, tiny_scan(tmp_path / "scan", SeriesType=["DYNAMIC", "IMAGE"], NumberOfTimeSlices=4))
+def test_a_series_that_forms_no_volume_is_acknowledged_and_fails_once(local, tmp_path):
+    one_by_one(local, tiny_scan(tmp_path / "scan", PixelSpacing=[400, 400]))
     local.pass_time(local.jobs()[0]["id"], 40)
-    assert [job["error"]["code"] for job in local.jobs()] == ["dynamic_series"]
+    assert [job["error"]["code"] for job in local.jobs()] == ["bad_geometry"]
 
 
 def test_a_full_queue_refuses_new_series_and_lets_a_begun_one_finish(make_site, scan, tmp_path):

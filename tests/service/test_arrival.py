@@ -12,6 +12,7 @@ from tests.support.archives import CStoreArchive, StowArchive
 from tests.support.caller import Caller
 from tests.support.processes import wait_until
 from tests.support.scans import read_one
+from tests.support.studies import tiny_study
 from tests.support.tiny_scans import tiny_scan, variant, voxels
 
 QUIET, STALL, DAYS = 31, 3601, 86_400
@@ -98,6 +99,22 @@ def test_one_slice_and_then_the_series_packaged_otherwise_give_one_result(hospit
     hospital.pause()
     hospital.assert_only(scan)
     assert (len(hospital.local.jobs()), len(hospital.archive.stored)) == (1, 6)
+
+
+@pytest.mark.parametrize("gated", [False, True], ids=["dynamic", "gated"])
+def test_frames_that_come_with_pauses_give_one_series_and_a_corrected_frame_another(hospital, tmp_path, gated):
+    study = tiny_study(tmp_path / "study", gated=gated)
+    for some in (study[6:12], study[:6], study[12:]):
+        assert hospital.series() == []
+        hospital.send(some)
+        hospital.pause()
+    hospital.assert_only(study)
+    assert len(hospital.archive.stored) == 18
+    corrected = hospital.variant(study[:6], RescaleSlope=1) + study[6:]
+    hospital.send(corrected)
+    hospital.pause()
+    hospital.assert_newest_is(corrected)
+    assert len(hospital.series()) == 2
 
 
 def test_a_compressed_repeat_is_a_repeat(hospital, scan):

@@ -154,12 +154,13 @@ def _enhanced(slices):
     classic = "Units CorrectedImage DecayCorrection SeriesType NumberOfSlices ImageIndex ActualFrameDuration "
     classic += "FrameReferenceTime AcquisitionDate AcquisitionTime ImagePositionPatient ImageOrientationPatient "
     classic += "PixelSpacing SliceThickness RescaleSlope RescaleIntercept RadiopharmaceuticalStartTime"
+    classic += " NumberOfTimeSlices NumberOfTimeSlots NumberOfRRIntervals TriggerTime FrameTime"
     drug = first.RadiopharmaceuticalInformationSequence[0]
     set_attributes(
         image,
         dict.fromkeys(classic.split())
         | {
-            "ImageType": ["ORIGINAL", "PRIMARY", "WHOLE_BODY", "NONE"],
+            "ImageType": ["ORIGINAL", "PRIMARY", first.SeriesType[0].replace(" ", "_"), "NONE"],
             "AttenuationCorrected": "NO",
             "ScatterCorrected": "NO",
             "DecayCorrected": "YES",
@@ -180,7 +181,9 @@ def _enhanced(slices):
 
 def _frame_groups(one):
     unit = {"BQML": "Bq/ml", "PROPCNTS": "{propcounts}"}[one.Units]
+    gate = {"NominalCardiacTriggerDelayTime": float(one.TriggerTime)} if "TriggerTime" in one else None
     return _item(
+        **({"CardiacSynchronizationSequence": _item(**gate)} if gate else {}),
         PlanePositionSequence=_item(ImagePositionPatient=one.ImagePositionPatient),
         PixelValueTransformationSequence=_item(RescaleSlope=one.RescaleSlope, RescaleIntercept=0, RescaleType="US"),
         RealWorldValueMappingSequence=_item(
@@ -191,7 +194,7 @@ def _frame_groups(one):
         FrameContentSequence=_item(
             FrameAcquisitionDateTime=one.AcquisitionDate + one.AcquisitionTime,
             FrameAcquisitionDuration=float(one.ActualFrameDuration),
-            TemporalPositionIndex=1,
+            TemporalPositionIndex=(one.ImageIndex - 1) // one.NumberOfSlices + 1,
         ),
     )[0]
 

@@ -34,6 +34,8 @@ def why_missing(nac: Series, series: Sequence[Series], kind: Kind) -> str:
 
 def read_reference(nac: Series, ac: Series | None, ct: Series | None) -> Reference:
     """Read the corrected PET and the CT of a NAC series. The exam counts as simulated if any of the three is."""
+    if refusal := nac.not_static():
+        raise refusal
     volumes = ac.volume() if ac else None, ct.volume() if ct else None
     if ac and volumes[0]:
         nac, ac = nac.held_against(volumes[0]), ac.held_against(volumes[0])
@@ -55,7 +57,7 @@ def _in_study(nac: Series, series: Sequence[Series], kind: Kind) -> list[Series]
 def _objection(nac: Series, other: Series) -> str | None:
     if other.frame_of_reference_uid != nac.frame_of_reference_uid:
         return f"{other.label} has another frame of reference."
-    if problem := other.problem():
+    if problem := other.problem() or other.not_static():
         return problem.message
     if _coverage(nac.grid, other.grid) < (LEAST_OVERLAP if other.kind is Kind.CORRECTED else 0.1):
         return f"{other.label} covers too little of the NAC."

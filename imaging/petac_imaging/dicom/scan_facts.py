@@ -82,7 +82,9 @@ def _protocol(header: Header, frames: Sequence[Frame], grid: Grid, nuclide: str 
         header.text("DecayCorrection"),
     ]
     durations_s = [frame.duration_s for frame in frames if frame.duration_s]
-    if frames[0].units in ("CNTS", "PROPCNTS") and durations_s:
+    if frames[0].units in ("CNTS", "PROPCNTS") and len(frames) > grid.shape[0]:
+        parts.append("counts in time frames")  # they may grow with each frame's length, so no calibration holds
+    elif frames[0].units in ("CNTS", "PROPCNTS") and durations_s:
         parts.append(f"{statistics.median(durations_s):.0f} s a bed")
     return "; ".join(filter(None, parts))
 

@@ -9,19 +9,20 @@ from weakref import ref
 
 import numpy as np
 
-from petac_imaging.dicom.files.frames import Frame, frame_headers
+from petac_imaging.dicom.files.frames import Frame, Timing, frame_headers
 from petac_imaging.dicom.files.header import Header, named
 from petac_imaging.dicom.files.instance import Instance
 from petac_imaging.dicom.files.part10 import parse
 from petac_imaging.dicom.kind import Kind
 from petac_imaging.dicom.scan_facts import read_facts
 from petac_imaging.dicom.slices import bad_element, read_values
-from petac_imaging.dicom.stack import Stack, build_stack, where
+from petac_imaging.dicom.stack import Stack, build_stacks, where
 from petac_imaging.dicom.suv.evidence import NOTHING_SUPPLIED, Supplied
 from petac_imaging.dicom.suv.quantity import Quantity, read_quantity
 from petac_imaging.facts import ScanFacts
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
+from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Grid, Unit, Volume
 
 
@@ -60,14 +61,14 @@ class Series:
     def problem(self) -> Refusal | None:
         """Return the reason why the series is no whole volume, or None if it is one."""
         try:
-            self.stack  # noqa: B018
+            self.stacks  # noqa: B018
         except Refusal as refusal:
             return refusal
         return None
 
     @cached_property
-    def stack(self) -> Stack:
-        """The slices in order, with their grid."""
+    def stacks(self) -> tuple[Stack, ...]:
+        """The slices in order, with their grid: one stack, or one for each time frame or gate."""
         if self.kind is Kind.OTHER:
             raise Refusal(
                 "not_a_volume", f"{self.label} is no PET or CT volume ({self.reason}). Choose another series."
@@ -79,13 +80,27 @@ class Series:
             if instance.problem and instance.sop_instance_uid not in mended:
                 raise instance.problem
         count = sum(len(instance.frames) for instance in sound)
-        if self._strays and count < (self.supplied.slices or self._first.expected_slices or np.inf):
+        if self._strays and count < (self.supplied.slices or self._first.expected_images or np.inf):
             raise Refusal(
                 "truncated_file",
                 f"{self.label} may lack slices: a DICOM file beside it is truncated or damaged before its "
                 f"{named('SeriesInstanceUID')}. Send the series again, or remove that file.",
             )
-        return build_stack(sound, self.label, self.supplied.slices)
+        return build_stacks(sound, self.label, self.supplied.slices)
+
+    @property
+    def stack(self) -> Stack:
+        """The only stack, or that of the last time frame."""
+        return self.stacks[-1]
+
+    @property
+    def timing(self) -> Timing:
+        return self.stack.timing if len(self.stacks) > 1 else Timing.STATIC
+
+    @property
+    def duplicates(self) -> int:
+        """The number of exact copies that were dropped."""
+        return sum(stack.duplicates for stack in self.stacks)
 
     @property
     def grid(self) -> Grid:
@@ -93,12 +108,13 @@ class Series:
 
     @property
     def frames(self) -> Sequence[Frame]:
-        return [one.frame for one in self.stack.slices]
+        """Every image's place, scale and time, one time frame after the other."""
+        return [one.frame for stack in self.stacks for one in stack.slices]
 
     @cached_property
     def header(self) -> Header:
         """The whole header of the first slice, or of some instance where the series is not whole."""
-        first = None if self.problem() else self.stack.slices[0]
+        first = None if self.problem() else self.stacks[0].slices[0]
         instance, index = (first.instance, first.index) if first else (self._first, 0)
         return next(islice(frame_headers(parse(instance.file).header), index, None))
 
@@ -128,9 +144,37 @@ class Series:
     def volume(self, progress: Progress = no_progress) -> Volume:
         """Read the values on the series' own grid.
 
-        A CT is in HU. A PET is in Bq/mL, SUVbw or proportional units, and decay-corrected to one time.
+        A CT is in HU. A PET is in Bq/mL, SUVbw or proportional units, and decay-corrected to one time. A dynamic or
+        gated series is refused: it has `time_frames`.
         """
-        frames = self.frames
+        if refusal := self.not_static():
+            raise refusal
+        return self._volume(0, progress)
+
+    def not_static(self) -> Refusal | None:
+        """Return the refusal for a use that needs one volume, if this whole series has several."""
+        if self.timing is Timing.STATIC:
+            return None
+        message = f"{self.label} is {self.timing.lower()}, with {len(self.stacks)} volumes"
+        return Refusal("dynamic_series", f"{message}, and this needs a single one. Use a static reconstruction.")
+
+    @property
+    def time_frames(self) -> TimeFrames | None:
+        """The volumes of a dynamic or gated PET, each as `volume` describes it, or None for a static series."""
+        if self.timing is Timing.STATIC:
+            return None
+        count, injected = len(self.stacks), self.quantity.injection.time
+        middle = slice(self.grid.shape[0] // 2, None, self.grid.shape[0])  # one slice of each time frame
+        durations_s = [frame.duration_s for frame in self.frames[middle] if frame.duration_s]
+        starts = list(filter(None, self.quantity.decay.acquired[middle]))
+        timed, after_s = len(durations_s) == count, None
+        if self.timing is Timing.DYNAMIC and injected and timed and len(set(starts)) == count:
+            after_s = [(start - injected).total_seconds() + s / 2 for start, s in zip(starts, durations_s, strict=True)]
+        return TimeFrames(count, self._volume, self.timing is Timing.GATED, durations_s if timed else None, after_s)
+
+    def _volume(self, time_frame: int, progress: Progress = no_progress) -> Volume:
+        slices = self.stacks[time_frame].slices
+        frames, first = [one.frame for one in slices], time_frame * len(slices)
         if self.modality == "CT" and not frames[0].in_hu:
             kind = "".join(filter(str.isprintable, self.header.text("RescaleType")[:16]))
             raise Refusal(
@@ -139,14 +183,14 @@ class Series:
                 "or correct that element if the values are HU.",
             )
         unit, gains = (
-            (self.quantity.unit, self.quantity.gains) if self.modality == "PT" else (Unit.HU, [1] * len(frames))
+            (self.quantity.unit, self.quantity.gains[first:]) if self.modality == "PT" else (Unit.HU, [1] * len(frames))
         )
         array = np.empty(self.grid.shape, np.float32)
 
         def take(index: int, stored: np.ndarray) -> None:
             frame, values = frames[index], array[index]
             if not frame.slope and stored.any():  # scanners do write 0 for an empty slice
-                raise bad_element(self.stack.slices[index], "RescaleSlope", self.label)
+                raise bad_element(slices[index], "RescaleSlope", self.label)
             with np.errstate(all="ignore"):
                 np.multiply(stored, np.float32((frame.slope or 0) * gains[index]), out=values, casting="same_kind")
                 if frame.intercept:
@@ -158,7 +202,7 @@ class Series:
                     f"from its {named('PixelData')} or {named('RescaleSlope')}. Reconstruct it again.",
                 )
 
-        read_values(self.stack.slices, take, progress)
+        read_values(slices, take, progress)
         return Volume(array, self.grid, unit)
 
     def suv(self, progress: Progress = no_progress) -> Volume:

@@ -107,9 +107,8 @@ def read_values(
         if not hasattr(codecs, "own"):
             codecs.own = stack.enter_context(Codec())
         for places in some:
-            for index, stored in _frames(slices[next(iter(places.values()))].instance, codecs.own):
-                if index in places:
-                    take(places[index], stored)
+            for index, stored in _frames(slices[next(iter(places.values()))].instance, sorted(places), codecs.own):
+                take(places[index], stored)
         return sum(map(len, some))
 
     groups = [files[first : first + FILES_AT_ONCE] for first in range(0, len(files), FILES_AT_ONCE)]
@@ -118,11 +117,11 @@ def read_values(
             progress("reading", done := done + count, len(slices))
 
 
-def _frames(instance: Instance, codec: Codec) -> Iterator[tuple[int, np.ndarray]]:
+def _frames(instance: Instance, wanted: Sequence[int], codec: Codec) -> Iterator[tuple[int, np.ndarray]]:
     assert instance.pixels is not None
     try:
-        frames = decode(instance.body, instance.pixels, instance.layout, codec)
-        yield from zip(range(instance.layout.frames), frames, strict=True)
+        frames = decode(instance.body, instance.pixels, instance.layout, codec, wanted)
+        yield from zip(wanted, frames, strict=True)
     except (*READ_ERRORS, *PARSE_ERRORS) as error:
         raise Refusal(
             "damaged_pixels",

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from petac_imaging.dicom.files.frames import Timing
 from petac_imaging.dicom.files.header import named
 from petac_imaging.dicom.files.instance import Instance
 from petac_imaging.dicom.slices import Slice, check_alike, mixed_series, read_values
+from petac_imaging.dicom.timing import Place, split_by_time, timing_of
 from petac_imaging.limits import check_extent, check_shape
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, triple
@@ -22,18 +24,19 @@ _POSITION = named("ImagePositionPatient")
 
 @dataclass(frozen=True)
 class Stack:
-    """The slices of a whole series in order, their grid, and the number of exact copies that were dropped."""
+    """The slices of one whole volume in order, their grid, and the number of exact copies that were dropped."""
 
     slices: tuple[Slice, ...]  # along the normal of the image plane
     grid: Grid
     duplicates: int
+    timing: Timing  # of the series that it belongs to
 
 
-def build_stack(instances: Sequence[Instance], label: str, stated_slices: int | None = None) -> Stack:
-    """Sort the slices into a volume, or raise the Refusal that says why they form none.
+def build_stacks(instances: Sequence[Instance], label: str, stated_slices: int | None = None) -> tuple[Stack, ...]:
+    """Sort the slices into a volume for each time frame, or raise the Refusal that says why they form none.
 
     `stated_slices` is a user's word that this many slices are the whole of one scan. It counts in place of
-    NumberOfSlices and FrameOfReferenceUID, but excuses no gap.
+    NumberOfSlices, the number of time frames and FrameOfReferenceUID, but excuses no gap.
     """
     slices = [Slice(instance, index) for instance in instances for index in range(len(instance.frames))]
     check_alike(slices, label)
@@ -41,22 +44,33 @@ def build_stack(instances: Sequence[Instance], label: str, stated_slices: int | 
     # The UID settles ties, so that the order of the files never matters.
     slices.sort(key=lambda one: (np.dot(one.frame.position_mm, axes[0]), one.instance.sop_instance_uid, one.index))
     places = _by_place(slices, axes[0])
-    _check_static(places, label)
+    if (timing := timing_of(places, label)) is Timing.STATIC:
+        return (_stack(places, axes, label, stated_slices, timing),)
+    time_frames = split_by_time(places, timing, label, vouched=bool(stated_slices))
+    if not stated_slices:
+        _check_frame_of_reference([place[0] for frame in time_frames for place in frame], label, len(places))
+    stacks = tuple(_stack(frame, axes, label, stated_slices, timing) for frame in time_frames)
+    if np.abs(stacks[0].grid.index([stack.grid.origin_mm for stack in stacks])).max() > _OFF_GRID_VOXELS:
+        raise mixed_series(label, "ImagePositionPatient")
+    return stacks
+
+
+def _stack(places: Sequence[Place], axes: np.ndarray, label: str, stated_slices: int | None, timing: Timing) -> Stack:
     kept = tuple(place[0] for place in places)
     layout = kept[0].instance.layout
     shape = (len(kept), layout.rows, layout.columns)
     check_shape(shape, label)
     _check_duplicates([place for place in places if len(place) > 1], label)
     positions_mm = np.array([one.frame.position_mm for one in kept])
-    _check_whole(kept, positions_mm, axes[0], label, stated_slices)
+    _check_whole(kept, positions_mm, axes[0], label, stated_slices, timing)
     if not stated_slices:
-        _check_frame_of_reference(kept, label)
+        _check_frame_of_reference(kept, label, len(kept))
     step_mm = (positions_mm[-1] - positions_mm[0]) @ axes[0] / (len(kept) - 1)
     normal, down, across = map(triple, axes + 0.0)
     grid = Grid(shape, triple((step_mm, *kept[0].frame.spacing_mm)), triple(positions_mm[0]), (normal, down, across))
     check_extent(grid, label)
     _check_even(grid, positions_mm, label)
-    return Stack(kept, grid, len(slices) - len(kept))
+    return Stack(kept, grid, sum(map(len, places)) - len(kept), timing)
 
 
 def where(position_mm: Sequence[float] | np.ndarray, normal: Sequence[float] | np.ndarray) -> str:
@@ -85,17 +99,6 @@ def _by_place(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
     return [list(slices[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
 
-def _check_static(places: Sequence[Sequence[Slice]], label: str) -> None:
-    """Refuse time points and gates, whatever SeriesType says. They repeat positions, so would pass for duplicates."""
-    times = [len({(s.frame.acquired, s.frame.reference_offset_s, s.frame.phase) for s in place}) for place in places]
-    if sum(count > 1 for count in times) > len(places) / 2:
-        raise Refusal(
-            "dynamic_series",
-            f"{label} is dynamic or gated: each {_POSITION} comes at up to {max(times)} times. "
-            "Send a static reconstruction.",
-        )
-
-
 def _check_duplicates(places: Sequence[Sequence[Slice]], label: str) -> None:
     copies = [one for place in places for one in place]
     contents = {}
@@ -118,11 +121,11 @@ def _check_duplicates(places: Sequence[Sequence[Slice]], label: str) -> None:
                 )
 
 
-def _check_frame_of_reference(slices: Sequence[Slice], label: str) -> None:
+def _check_frame_of_reference(slices: Sequence[Slice], label: str, count: int) -> None:
     """Refuse groups of slices in different frames of reference. Some anonymisers give each slice a UID of its own."""
     uids = [one.instance.frame_of_reference_uid for one in slices if one.instance.frame_of_reference_uid]
     if 1 < len(set(uids)) < len(uids):
-        raise mixed_series(label, "FrameOfReferenceUID", _vouch(len(slices)))
+        raise mixed_series(label, "FrameOfReferenceUID", _vouch(count))
 
 
 def _vouch(count: int) -> str:
@@ -130,10 +133,17 @@ def _vouch(count: int) -> str:
 
 
 def _check_whole(
-    slices: Sequence[Slice], positions_mm: np.ndarray, normal: np.ndarray, label: str, stated: int | None
+    slices: Sequence[Slice],
+    positions_mm: np.ndarray,
+    normal: np.ndarray,
+    label: str,
+    stated: int | None,
+    timing: Timing,
 ) -> None:
     count, remedy = len(slices), "Send the whole series again."
-    expected = stated or max(one.instance.expected_slices or 0 for one in slices)
+    static = timing is Timing.STATIC
+    counts = (one.instance.expected_images if static else one.instance.expected_slices for one in slices)
+    expected = stated or max(count or 0 for count in counts)
     steps_mm = np.diff(positions_mm @ normal)
     usual_mm = _usual_step_mm(slices, steps_mm) if count > 1 else 1.0
     gaps = np.flatnonzero(steps_mm > _GAP_STEPS * usual_mm)

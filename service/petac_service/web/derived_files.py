@@ -47,6 +47,7 @@ class Listing(BaseModel):
     study_date: str
     layers: dict[str, Layer] = {}
     hottest_mm: tuple[float, float, float] = (0, 0, 0)  # in DICOM's patient coordinates
+    time_frames: int = 1  # of which the last is shown
     reduced: bool = False  # to fit MOST_VOXELS
     scale: float | None = None  # that turns our PET into the reference's unit
     shape_only: bool = False  # the scale was fitted to this scan
@@ -98,7 +99,12 @@ def report_page(records: list[Path], model: str, model_sha256: str, left_out: Ma
 
 def _read_images(files: JobFiles) -> JobImages:
     sct, ac = _series_in(files.result / "sct"), _series_in(files.result / "ac")
-    return JobImages(choose_one(find_series([files.input])), sct.volume() if sct else None, ac.volume() if ac else None)
+    return JobImages(choose_one(find_series([files.input])), sct.volume() if sct else None, _shown(ac) if ac else None)
+
+
+def _shown(pet: Series) -> Volume:
+    """Return a PET's only volume, or its last time frame."""
+    return frames.volume(frames.count - 1) if (frames := pet.time_frames) else pet.volume()
 
 
 def _series_in(folder: Path) -> Series | None:
@@ -109,7 +115,7 @@ def _write_layers(files: JobFiles, folder: Path) -> None:
     images = _read_images(files)
     header = images.nac.header
     listing = Listing(patient_id=header.text("PatientID") or "", study_date=header.text("StudyDate") or "")
-    nac = images.nac.volume()
+    nac, listing.time_frames = _shown(images.nac), len(images.nac.stacks)
     volumes = {name: volume for name, volume in {"nac": nac, "sct": images.sct, "ac": images.ac}.items() if volume}
     suv_factors = {"ac": images.nac.held_against(images.ac or nac).facts.suv_factor}
     if files.reference:

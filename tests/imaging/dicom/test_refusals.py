@@ -126,29 +126,34 @@ def test_two_images_at_one_position(nac, new_uid, difference):
     assert_refused(nac, "conflicting_duplicates", "two different images.*z = -94.0 mm")
 
 
-@pytest.mark.parametrize("later", [{"AcquisitionTime": "110500"}, {"FrameReferenceTime": 9e5}, {"TriggerTime": 400}])
-def test_repeated_positions_at_other_times_are_dynamic_even_with_equal_pixels(nac, later):
+@pytest.mark.parametrize("later", [{"AcquisitionTime": "110500"}, {"FrameReferenceTime": 9e5}])
+def test_a_static_series_that_repeats_positions_at_other_times_is_refused_even_with_equal_pixels(nac, later):
     edit_series(shutil.copytree(nac, nac.parent / "later"), **later)
-    assert_refused(nac.parent, "dynamic_series", "dynamic or gated.*static")
+    assert_refused(nac.parent, "dynamic_series", "2 times.*neither DYNAMIC nor GATED.*static")
 
 
 def test_an_enhanced_image_with_two_time_points(nac):
     def two_time_points(dataset, _):
-        frames = dataset.PerFrameFunctionalGroupsSequence
+        frames = sorted(
+            dataset.PerFrameFunctionalGroupsSequence,
+            key=lambda one: one.PlanePositionSequence[0].ImagePositionPatient[2],
+        )
         for early, late in zip(frames[:3], frames[3:], strict=True):
             late.PlanePositionSequence = early.PlanePositionSequence
             late.FrameContentSequence[0].TemporalPositionIndex = 2
 
     as_enhanced(nac)
     edit_series(nac, two_time_points)
-    assert_refused(nac, "dynamic_series", "2 times")
+    assert read_one(nac).time_frames.count == 2
+    with pytest.raises(Refusal, match="is dynamic, with 2 volumes"):
+        read_one(nac).volume()
 
 
 @pytest.mark.parametrize(
     ("attributes", "code", "words"),
     [
-        ({"SeriesType": ["DYNAMIC", "IMAGE"], "NumberOfTimeSlices": 4}, "dynamic_series", "dynamic.*0054,1000"),
-        ({"SeriesType": ["GATED", "IMAGE"], "NumberOfTimeSlots": 8}, "dynamic_series", "gated.*0054,1000"),
+        ({"SeriesType": ["DYNAMIC", "IMAGE"], "NumberOfTimeSlices": 4}, "incomplete_series", "1 of its 4 time frames"),
+        ({"SeriesType": ["GATED", "IMAGE"], "NumberOfTimeSlots": 8}, "incomplete_series", "1 of its 8 gates"),
         ({"ImageOrientationPatient": [1, 0, 0, 1, 0, 0]}, "bad_geometry", "0020,0037"),
         ({"PixelSpacing": [400, 400]}, "bad_geometry", "true voxel size"),
         ({"Rows": 60000, "Columns": 60000}, "too_large", "limit of 2,048 rows"),

@@ -220,7 +220,7 @@ def test_unlikely_supplied_values(given):
         ({"Radiopharmaceutical": "FDG -- fluorodeoxyglucose"}, {"tracer": "FDG", "nuclide": "F-18"}),
         ({"Radiopharmaceutical": "Fludeoxyglucose"} | nuclide("18F"), {"tracer": "FDG", "nuclide": "F-18"}),
         ({"Radiopharmaceutical": "18F-DCFPyL"}, {"tracer": "PSMA"}),
-        ({"Radiopharmaceutical": "DOTATATE"} | nuclide("^68^Gallium"), {"tracer": "DOTATATE", "nuclide": "Ga-68"}),
+        ({"Radiopharmaceutical": "DOTATATE"} | nuclide("^68^Gallium"), {"tracer": "somatostatin", "nuclide": "Ga-68"}),
         ({"Radiopharmaceutical": "Unknown", "RadionuclideCodeSequence": []}, {"tracer": None, "nuclide": "F-18"}),
         ({"PatientAge": "018M"}, {"age_years": 1.5}),
         ({"PatientAge": None, "PatientBirthDate": "20170101"}, {"age_years": 8}),

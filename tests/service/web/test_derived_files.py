@@ -5,11 +5,14 @@ import pytest
 import SimpleITK as sitk
 
 from petac_imaging.dicom.writing.phantom import write_phantom_series
+from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_service.web import derived_files
 from petac_service.web.job_files import LISTING, JobFiles
 from petac_validation.pairing import read_reference
 from tests.support.scans import read_one
+from tests.support.studies import tiny_study
+from tests.support.tiny_scans import datasets_in
 
 GRID = Grid((8, 80, 80), (8, 8, 8), (316, 316, 0), ((0, 0, 1), (0, -1, 0), (-1, 0, 0)))  # prone
 
@@ -56,3 +59,18 @@ def test_no_suv_is_shown_or_scored_for_an_image_that_holds_more_than_the_dose(fi
     assert (written(files, "ac")[0]["layers"]["ac"]["suv_factor"] is not None) == believed
     reference = read_reference(read_one(files.input), read_one(tmp_path / "reference"), None)
     assert (reference.suv_factor is not None) == believed
+
+
+def test_the_viewer_shows_the_last_frame_of_an_uploaded_study_and_compares_nothing(make_site, tmp_path):
+    local = make_site()
+    job_id = local.upload(tiny_study(tmp_path / "study")).json()["id"]
+    local.work()
+    assert local.job(job_id)["status"] == "succeeded"
+    assert len(datasets_in(local.result(job_id), "ac")) == 18
+    folders = local.site.folders
+    files = JobFiles(folders.input(job_id), folders.result(job_id), None, "result")
+    listing, shown = written(files, "ac")
+    last = read_one(files.result / "ac").time_frames.volume(2)
+    assert listing["time_frames"] == 3 and sitk.GetArrayFromImage(shown).max() == pytest.approx(last.array.max())
+    with pytest.raises(Refusal, match="is dynamic"):
+        read_reference(read_one(files.input), None, None)

@@ -15,6 +15,7 @@ from petac_imaging.dicom import Series
 from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
 from petac_imaging.dicom.writing.template import INHERITED, INHERITED_BY_PET, SCANNER
+from petac_imaging.dicom.writing.timing import GATING_TEXTS
 from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.volume import Volume
 from petac_models.calibration import Calibration
@@ -37,14 +38,18 @@ def result_key(
     calibration: Calibration | None,
     table: MeasuredTable | None = None,
     delivered_keys: Sequence[str] = (),
+    frames_digest: str | None = None,
 ) -> str:
     """Return the digest of all that decides a result.
 
     `delivered_keys` are those of this series' earlier results that have reached an archive, oldest first. A key that
     another has followed is never used again, because the archive may have been told to reject that series. So a series
     that is corrected, and then corrected back, gets a third key, and the newest series is always the right one.
+    For a dynamic or gated scan, `nac` is the mean that the network sees, and `frames_digest` is of all its values.
     """
     identity = _identity(scan, nac, model, calibration, table)
+    if frames_digest:
+        identity |= {"values": frames_digest, "timing": _timing_identity(scan) if isinstance(scan, Series) else None}
     keys = (_digest(identity | {"revision": revision}) for revision in count())
     return next(key for key in keys if key not in delivered_keys or key == delivered_keys[-1])
 
@@ -85,6 +90,14 @@ def _series_identity(series: Series) -> dict[str, Any]:
         "decay_reference": quantity.decay.start,
         "acquired": [(frame.acquired, frame.duration_s) for frame in series.frames],
         "supplied": series.supplied.given(),
+    }
+
+
+def _timing_identity(series: Series) -> dict[str, Any]:
+    return {
+        "kind": series.timing,
+        "texts": [series.header.text(key) for key in (*GATING_TEXTS, "BeatRejectionFlag", "NumberOfRRIntervals")],
+        "images": [(one.reference_offset_s, one.decay_factor, one.phase, one.gate) for one in series.frames],
     }
 
 

@@ -11,8 +11,10 @@ from petac_imaging.dicom.discovery import require_series
 from petac_imaging.facts import ScanFacts
 from petac_imaging.interfile import is_interfile, read_interfile_grid
 from petac_imaging.nifti import NiftiScan, is_nifti, read_nifti, read_nifti_grid
+from petac_imaging.nifti_frames import nifti_time_frames
 from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
+from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit
 from petac_worker.pipeline.options import MapTemplate
 
@@ -74,6 +76,11 @@ def nifti_scan(path: Path, units: str | None, supplied: Supplied) -> NiftiScan:
         raise Refusal("bad_option", "A NIfTI file has no times to work out an SUV from. Convert it to SUV, and say so.")
     facts = ScanFacts(weight_kg=supplied.weight_kg, suv_factor=1.0 if unit is Unit.SUV_BW else None)
     return NiftiScan(path, unit, facts)
+
+
+def time_frames_of(scan: Scan) -> TimeFrames | None:
+    """Return the frames of a dynamic or gated scan, or None for a static one."""
+    return scan.time_frames if isinstance(scan, Series) else nifti_time_frames(scan)
 
 
 def with_acquisition(scan: Scan, acquisition: Mapping[str, Any]) -> Scan:

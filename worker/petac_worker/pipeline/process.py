@@ -12,20 +12,24 @@ from petac_imaging.dicom import Found, Series, choose_nac
 from petac_imaging.dicom.kind import WARNING
 from petac_imaging.dicom.writing.derived import Derivation, write_corrected_pet, write_synthetic_ct
 from petac_imaging.nifti import NiftiScan, write_nifti
+from petac_imaging.nifti_frames import write_nifti_frames
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
+from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit, Volume
 from petac_models.calibration import Calibration, find_calibration
 from petac_models.correction import Correction, Stopped, correct
 from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
+from petac_models.time_frames.correction import correct_frames, require_attenuation
+from petac_models.time_frames.survey import survey_frames
 from petac_worker.pipeline.identity import result_key
-from petac_worker.pipeline.inputs import Scan, with_acquisition
+from petac_worker.pipeline.inputs import Scan, time_frames_of, with_acquisition
 from petac_worker.pipeline.map_output import write_map
 from petac_worker.pipeline.options import OUTPUTS, Options
 from petac_worker.pipeline.output_folder import PREVIEW, check_free, holds_result, publishing, write_report
 from petac_worker.pipeline.preview import write_preview
-from petac_worker.pipeline.report import notes_on_scale, remarks, report_of, true_suv_factor
+from petac_worker.pipeline.report import notes_on_scale, remarks, report_of, time_frames_entry, true_suv_factor
 
 
 @all_cores()
@@ -53,13 +57,19 @@ def process(
         calibration = find_calibration(data_dir or default_data_dir(), scan.facts.scanner, model.card.sha256)
     stated_facts, scan = scan.facts, with_acquisition(scan, options.acquisition)
     _refuse_what_spoils_calibration(scan, calibration, options, facts_changed=scan.facts != stated_facts)
-    nac = scan.volume(progress)
+    if (frames := time_frames_of(scan)) and "ac" in outputs:
+        require_attenuation(model.card)
+    survey = survey_frames(frames, scan.label, progress) if frames else None
+    nac = survey.mean if survey else scan.volume(progress)
     read = time.perf_counter()
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
     scale = calibration.scale if calibration else None
-    with meanwhile(result_key, scan, nac, model, calibration, options.table, delivered_keys) as hashing:
+    digest = survey.digest if survey else None
+    with meanwhile(result_key, scan, nac, model, calibration, options.table, delivered_keys, digest) as hashing:
         try:
+            if survey:
+                survey.stop_if_moved()
             correction = correct(
                 model,
                 nac,
@@ -75,23 +85,31 @@ def process(
             if not isinstance(refusal, Stopped) or holds_result(folder):  # an earlier result is never replaced
                 raise Refusal(refusal.code, message) from refusal
             stopped = Stopped(refusal.code, message, refusal.correction)
-            _publish_stop(stopped, report_of(scan, nac, model, calibration, options, stopped.correction), nac, folder)
+            report = report_of(scan, nac, model, calibration, options, stopped.correction) | time_frames_entry(survey)
+            _publish_stop(stopped, report, nac, folder)
             raise stopped from None
     key = hashing.result()
     result_id = hashlib.sha256(f"{key} {options.for_report()}".encode()).hexdigest()[:32]
     check_free(folder, result_id)
+    if survey:
+        correction = survey.added_to(correction)
+    if frames and correction.ac and correction.uptake:
+        frames = correct_frames(frames, correction.uptake, scan.facts, scale, options.table)
     if isinstance(scan, Series) and correction.ac:
         scan = scan.held_against(correction.ac)
-    correction = replace(correction, notes=(*correction.notes, *notes_on_scale(scan, correction.ac)))
+    notes = (*correction.notes, *notes_on_scale(scan, correction.ac))
+    correction = replace(correction, notes=notes, uptake=None)  # this frees the network's outputs
     corrected = time.perf_counter()
 
     card = model.card
     derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration, options))
     report = report_of(scan, nac, model, calibration, options, correction) | {"result_id": result_id, "key": key}
+    report |= time_frames_entry(survey)
     with publishing(folder, result_id) as draft:
         with meanwhile(write_preview, nac, correction, card.name, draft / PREVIEW):
             report["outputs"] = {
-                name: _write_output(name, correction, scan, derivation, draft, options, progress) for name in outputs
+                name: _write_output(name, correction, frames, scan, derivation, draft, options, progress)
+                for name in outputs
             }
         done = time.perf_counter()
         timings_s = {"read": read - started, **correction.timings_s, "write": done - corrected, "total": done - started}
@@ -146,32 +164,43 @@ def _publish_stop(stopped: Stopped, report: dict[str, Any], nac: Volume, folder:
 def _write_output(
     name: str,
     correction: Correction,
+    frames: TimeFrames | None,
     scan: Scan,
     derivation: Derivation,
     folder: Path,
     options: Options,
     progress: Progress,
 ) -> dict[str, Any]:
-    """Write one output in the format that was asked for, and return its entry for the report."""
-    volume = correction.ac if name == "ac" else correction.sct
+    """Write one output in the format that was asked for, and return its entry for the report.
+
+    `frames` are those of the corrected PET, if the scan is dynamic or gated.
+    """
+    volume, frames = (correction.ac, frames) if name == "ac" else (correction.sct, None)
     assert volume is not None
     if name == "mu":
         return write_map(volume, scan, options, folder, _description(name, Unit.MU_PER_CM, derivation))
     if isinstance(scan, Series) and options.format == "dicom":
-        entry = _write_dicom(name, volume, scan, derivation, folder, options.ct_grid, progress)
+        entry = _write_dicom(name, volume, frames, scan, derivation, folder, options.ct_grid, progress)
     else:
-        entry = _write_nifti(name, volume, derivation, folder, progress)
+        entry = _write_nifti(name, volume, frames, scan, derivation, folder, progress)
     return entry | {"suv_factor": true_suv_factor(scan, volume)}
 
 
 def _write_dicom(
-    name: str, volume: Volume, source: Series, derivation: Derivation, folder: Path, ct_grid: str, progress: Progress
+    name: str,
+    volume: Volume,
+    frames: TimeFrames | None,
+    source: Series,
+    derivation: Derivation,
+    folder: Path,
+    ct_grid: str,
+    progress: Progress,
 ) -> dict[str, Any]:
     if name == "sct":
         matrix = None if ct_grid == "pet" else int(ct_grid)
         written = write_synthetic_ct(volume, source, derivation, folder / name, matrix, progress)
     else:
-        written = write_corrected_pet(volume, source, derivation, folder / name, progress)
+        written = write_corrected_pet(volume, source, derivation, folder / name, progress, frames)
     return {
         "path": name,
         "unit": volume.unit.value,
@@ -181,10 +210,23 @@ def _write_dicom(
     }
 
 
-def _write_nifti(name: str, volume: Volume, derivation: Derivation, folder: Path, progress: Progress) -> dict[str, Any]:
+def _write_nifti(
+    name: str,
+    volume: Volume,
+    frames: TimeFrames | None,
+    scan: Scan,
+    derivation: Derivation,
+    folder: Path,
+    progress: Progress,
+) -> dict[str, Any]:
     path = folder / f"{name}.nii.gz"
-    write_nifti(volume, path, _description(name, volume.unit, derivation))
-    progress(f"writing {path.name}", 1, 1)
+    description = _description(name, volume.unit, derivation)
+    if frames:
+        source = scan.path if isinstance(scan, NiftiScan) else None
+        write_nifti_frames(frames, volume, path, description, source, progress)
+    else:
+        write_nifti(volume, path, description)
+        progress(f"writing {path.name}", 1, 1)
     return {"path": path.name, "unit": volume.unit.value, "files": 1, "series_uid": None, "sop_class_uid": None}
 
 

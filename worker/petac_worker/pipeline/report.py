@@ -11,6 +11,7 @@ from petac_models.calibration import Calibration
 from petac_models.checks.check import Check
 from petac_models.correction import Correction
 from petac_models.model import Model
+from petac_models.time_frames.survey import Survey
 from petac_worker.pipeline.inputs import Scan
 from petac_worker.pipeline.options import Options
 
@@ -67,7 +68,7 @@ def report_of(
         "unit": nac.unit,
     }
     if isinstance(scan, Series):
-        source |= {"series_uid": scan.uid, "study_uid": scan.study_uid, "duplicates_dropped": scan.stack.duplicates}
+        source |= {"series_uid": scan.uid, "study_uid": scan.study_uid, "duplicates_dropped": scan.duplicates}
     runtime = {"provider": model.provider, "precision": model.precision}
     return {
         "format_version": FORMAT_VERSION,
@@ -85,6 +86,23 @@ def report_of(
         "outputs": {},
         "timings_s": {stage: round(seconds, 3) for stage, seconds in correction.timings_s.items()},
     }
+
+
+def time_frames_entry(survey: Survey | None) -> dict[str, Any]:
+    """Return what the report of a dynamic or gated scan holds besides that of a static one. Frames count from 1."""
+    if survey is None:
+        return {}
+    frames = survey.frames
+    entry = {
+        "count": frames.count,
+        "gated": frames.gated,
+        "durations_s": frames.durations_s,
+        "middles_after_injection_s": frames.after_injection_s,
+        "used_for_ct": [index + 1 for index in survey.used],
+        "movement_from": survey.reference + 1,
+        "movement_mm": [shift and round(shift, 1) for shift in survey.movement_mm],
+    }
+    return {"time_frames": entry}
 
 
 def _check_entry(check: Check) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 from itertools import chain
 
 from petac_imaging.dicom.files.header import Header
@@ -40,15 +41,25 @@ _FUNCTIONAL_GROUPS = (
     "CTXRayDetailsSequence",
 )
 _PHASE_KEYWORDS = (
-    "TemporalPositionIndex",
     "TriggerTime",
     "NominalCardiacTriggerDelayTime",
     "NominalRespiratoryTriggerDelayTime",
+    "NominalPercentageOfCardiacPhase",
+    "NominalPercentageOfRespiratoryPhase",
 )
+_GATE_KEYWORDS = ("FrameTime", "LowRRValue", "HighRRValue", "IntervalsAcquired", "IntervalsRejected", "NominalInterval")
 _PHILIPS = (0x7053, "Philips PET Private Group")
 _SAYS_HU = re.compile(r"|HU|Houns?field[ _]?(units?)?", re.I)  # a CT in HU need not say so: PS3.3 C.8.2.1
 _YEAR_MS = 3.2e10
 UNKNOWN_DAY = datetime(1900, 1, 1)
+
+
+class Timing(StrEnum):
+    """Whether a series has one volume, or one for each time frame or gate. The values are those of SeriesType."""
+
+    STATIC = "STATIC"
+    DYNAMIC = "DYNAMIC"
+    GATED = "GATED"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +81,8 @@ class Frame:
     duration_s: float | None = None
     reference_offset_s: float | None = None  # FrameReferenceTime
     decay_factor: float | None = None
-    phase: tuple[float | None, ...] = ()  # what tells the time points or gates of one position apart
+    phase: tuple[float | None, ...] = ()  # the number of its time frame, and then the values of _PHASE_KEYWORDS
+    gate: tuple[tuple[str, float], ...] = ()  # what else it says of its gate, by keyword
 
 
 def frame_headers(header: Header) -> Iterator[Header]:
@@ -86,6 +98,8 @@ def read_frame(header: Header) -> Frame:
     """Return what is kept of one slice's header."""
     slope, intercept, units, suv_type = _scale(header)
     counts = units == "CNTS"
+    timing, _ = declared_timing(header)
+    gate = [(key, header.number(key)) for key in _GATE_KEYWORDS] if timing is Timing.GATED else []
     return Frame(
         position_mm=header.numbers("ImagePositionPatient"),
         orientation=header.numbers("ImageOrientationPatient"),
@@ -102,8 +116,35 @@ def read_frame(header: Header) -> Frame:
         duration_s=_seconds(header.positive("ActualFrameDuration") or header.positive("FrameAcquisitionDuration")),
         reference_offset_s=_seconds(header.number("FrameReferenceTime")),
         decay_factor=header.positive("DecayFactor"),
-        phase=tuple(map(header.number, _PHASE_KEYWORDS)),
+        phase=(_time_frame_number(header, timing), *map(header.number, _PHASE_KEYWORDS)),
+        gate=tuple((key, value) for key, value in gate if value is not None and abs(value) < 2**31 - 1),
     )
+
+
+def declared_timing(header: Header) -> tuple[Timing, int | None]:
+    """Return whether a header says that it is dynamic or gated, and how many time frames or gates it announces.
+
+    NumberOfTimeSlices alone says nothing: GE counts the bed positions of a static series in it.
+    """
+    words = (header.text("SeriesType") or header.text("ImageType")).upper()
+    if "GATED" in words:
+        slots = header.positive("NumberOfTimeSlots")
+        timing, count = Timing.GATED, slots and slots * (header.positive("NumberOfRRIntervals") or 1)
+    elif "DYNAMIC" in words:
+        timing, count = Timing.DYNAMIC, header.positive("NumberOfTimeSlices")
+    else:
+        return Timing.STATIC, None
+    count = count or header.positive("NumberOfTemporalPositions")
+    return (Timing.STATIC, None) if count == 1 else (timing, int(count) if count else None)
+
+
+def _time_frame_number(header: Header, timing: Timing) -> float | None:
+    """Some scanners tell their gates apart by nothing but ImageIndex, which counts on from one volume to the next."""
+    number = header.number("TemporalPositionIndex")
+    if number is not None or timing is Timing.STATIC:
+        return number
+    index, slices = header.positive("ImageIndex"), header.positive("NumberOfSlices")
+    return (index - 1) // slices + 1 if index and slices else None
 
 
 def _flattened(header: Header, groups: Header) -> Header:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydicom.uid import UID
 
-from petac_imaging.dicom.files.frames import Frame, frame_headers, read_frame
+from petac_imaging.dicom.files.frames import Frame, Timing, declared_timing, frame_headers, read_frame
 from petac_imaging.dicom.files.header import Header, named
 from petac_imaging.dicom.files.part10 import TRANSFER_SYNTAXES, Body, Parsed, Span, parse, stored_length
 from petac_imaging.dicom.files.pixels import Layout
@@ -36,7 +36,10 @@ class Instance:
     person_key: str  # equal where the name and birth date agree too
     layout: Layout
     frames: tuple[Frame, ...] = ()
-    expected_slices: int | None = None
+    expected_slices: int | None = None  # by NumberOfSlices, which is for one time frame
+    timing: Timing = Timing.STATIC
+    expected_time_frames: int | None = None
+    expected_images: int | None = None  # in the whole series
     pixels: Span | None = None
     problem: Refusal | None = None
 
@@ -112,8 +115,9 @@ def _with_frames(instance: Instance, parsed: Parsed, header: Header, frames: tup
     layout, subject = instance.layout, instance.series_label
     if parsed.too_large:
         raise Refusal("too_large", f"{subject}: {parsed.too_large}")
-    expected = _expected_slices(header, layout)
-    check_shape((max(expected or 1, layout.frames), layout.rows, layout.columns), subject)
+    stated = int(header.positive("NumberOfSlices") or 0) or None
+    in_file = layout.frames if layout.frames > 1 and not header.text("ConcatenationUID") else None
+    check_shape((max(stated or 1, layout.frames), layout.rows, layout.columns), subject)
     pixels = _located_pixels(instance, parsed)
     if len(frames) != layout.frames:
         raise Refusal(
@@ -121,9 +125,16 @@ def _with_frames(instance: Instance, parsed: Parsed, header: Header, frames: tup
             f"{subject} has {layout.frames} frames in {instance.name}, and positions for {len(frames)} in "
             f"{named('PerFrameFunctionalGroupsSequence')}. Export it as one file a slice.",
         )
-    if timing := _time_points(header):
-        raise Refusal("dynamic_series", f"{subject} is {timing}. Send a static reconstruction.")
-    return replace(instance, frames=frames, expected_slices=expected, pixels=pixels)
+    timing, time_frames = declared_timing(header)
+    return replace(
+        instance,
+        frames=frames,
+        expected_slices=stated,
+        timing=timing,
+        expected_time_frames=time_frames,
+        expected_images=stated * (time_frames or 1) if stated else in_file,
+        pixels=pixels,
+    )
 
 
 def _located_pixels(instance: Instance, parsed: Parsed) -> Span:
@@ -151,27 +162,6 @@ def _located_pixels(instance: Instance, parsed: Parsed) -> Span:
         f"{subject} has a truncated or damaged file: the {named('PixelData')} of {instance.name} does not hold the "
         f"image that its header describes{oversize}. Send the series again.",
     )
-
-
-def _time_points(header: Header) -> str:
-    """Return how a header says that it is dynamic or gated, or "".
-
-    NumberOfTimeSlices alone says nothing: GE counts the bed positions of a static series in it.
-    """
-    declared = "SeriesType" if header.text("SeriesType") else "ImageType"
-    words = {word.upper() for word in header.texts(declared)}
-    gates = (header.positive("NumberOfTimeSlots") or 0) * (header.positive("NumberOfRRIntervals") or 1)
-    if "DYNAMIC" in words and header.number("NumberOfTimeSlices") != 1:
-        return f"dynamic, as its {named(declared)} says"
-    if any(word.endswith("GATED") for word in words) and gates != 1:
-        return f"gated, as its {named(declared)} says"
-    return ""
-
-
-def _expected_slices(header: Header, layout: Layout) -> int | None:
-    if count := header.positive("NumberOfSlices"):
-        return int(count)
-    return layout.frames if layout.frames > 1 and not header.text("ConcatenationUID") else None
 
 
 def _without_series(parsed: Parsed, sop_class_uid: str) -> Refusal:

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -64,6 +64,23 @@ class Body:
     def read(self, offset: int, length: int) -> bytes:
         """Return as much of a range of the data set as the file holds."""
         return b"".join(self.chunks(offset, length))
+
+    def ranges(self, offsets: Sequence[int], length: int) -> Iterator[bytes]:
+        """Yield `length` bytes from each of some rising offsets, in one pass through the file, or raise EOFError."""
+        if self.syntax == uid.DeflatedExplicitVRLittleEndian:
+            pieces = _cut(self.chunks(offsets[0], offsets[-1] + length - offsets[0]), offsets, length)
+        else:
+            pieces = self._sought(offsets, length)
+        for piece in pieces:
+            if len(piece) < length:
+                raise EOFError
+            yield piece
+
+    def _sought(self, offsets: Sequence[int], length: int) -> Iterator[bytes]:
+        with self.file.open() as stream:
+            for offset in offsets:
+                stream.seek(self.start + offset)
+                yield stream.read(length)
 
 
 @dataclass(frozen=True)
@@ -128,6 +145,20 @@ def _fragments_length(body: Body, offset: int, at_most: int) -> int | None:
             length += 8 + item_length
             stream.seek(item_length, 1)
     return None
+
+
+def _cut(chunks: Iterator[bytes], offsets: Sequence[int], length: int) -> Iterator[bytes]:
+    """Yield the ranges of a stream that begins at the first offset, and keep nothing of what lies between them."""
+    held, start = bytearray(), offsets[0]
+    for offset in offsets:
+        while True:
+            passed = min(offset - start, len(held))
+            del held[:passed]
+            start += passed
+            if len(held) >= length or (chunk := next(chunks, None)) is None:
+                break
+            held += chunk
+        yield bytes(held[:length])
 
 
 def _inflated(stream: IO[bytes], start: int, end: int) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ import pickle
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -140,11 +140,15 @@ class Layout:
         return spare in (0, 1) or (0 < spare < row + column and spare % row != 0 and spare % column != 0)
 
 
-def decode(body: Body, span: Span, layout: Layout, codec: Codec) -> Iterator[np.ndarray]:
-    """Yield the stored values of each frame in turn."""
-    data = body.read(span.offset, span.length)
+def decode(
+    body: Body, span: Span, layout: Layout, codec: Codec, wanted: Sequence[int] | None = None
+) -> Iterator[np.ndarray]:
+    """Yield the stored values of each frame in turn, or of those whose indices `wanted` lists in rising order."""
+    indices = range(layout.frames) if wanted is None else wanted
     if body.syntax in uid.UncompressedTransferSyntaxes:
-        yield from _values(data, layout.frames, span, layout, ">" if body.syntax == uid.ExplicitVRBigEndian else "<")
+        order, size = ">" if body.syntax == uid.ExplicitVRBigEndian else "<", layout.frame_bytes
+        for data in body.ranges([span.offset + index * size for index in indices], size):
+            yield _values(data, span, layout, order)
         return
     description = {
         "number_of_frames": 1,
@@ -157,13 +161,16 @@ def decode(body: Body, span: Span, layout: Layout, codec: Codec) -> Iterator[np.
         "samples_per_pixel": 1,
         "photometric_interpretation": "MONOCHROME2",
     }
-    for frame in generate_frames(data, number_of_frames=layout.frames):
-        yield _values(codec.decompress(frame, body.syntax, description), 1, span, layout, "<")[0]
+    unwanted = set(range(layout.frames)).difference(indices)
+    frames = generate_frames(body.read(span.offset, span.length), number_of_frames=layout.frames)
+    for index, frame in enumerate(frames):
+        if index not in unwanted:
+            yield _values(codec.decompress(frame, body.syntax, description), span, layout, "<")
 
 
-def _values(data: bytes, frames: int, span: Span, layout: Layout, order: str) -> np.ndarray:
+def _values(data: bytes, span: Span, layout: Layout, order: str) -> np.ndarray:
     kind = "f" if span.keyword != "PixelData" else "i" if layout.signed else "u"
-    stored = np.ndarray((frames, layout.rows, layout.columns), f"{order}{kind}{layout.bits_allocated // 8}", data)
+    stored = np.ndarray((layout.rows, layout.columns), f"{order}{kind}{layout.bits_allocated // 8}", data)
     if kind != "f" and (unused := layout.bits_allocated - layout.bits_stored):
         return (stored << unused) >> unused  # the bits above BitsStored may hold anything: PS3.5 8.1.1
     return stored

@@ -55,7 +55,22 @@ def series_time(header: Header) -> datetime | None:
 def beds_share_one_time(frames: Sequence[Frame]) -> bool:
     """Tell whether every bed position has the AcquisitionTime of the first, as older GE scanners write it."""
     offsets_s = {frame.reference_offset_s for frame in frames}
-    return len({frame.acquired for frame in frames}) == 1 and len(offsets_s) > 1 and None not in offsets_s
+    if len({frame.acquired for frame in frames}) > 1 or len(offsets_s) == 1 or None in offsets_s:
+        return False
+    known_s = [offset_s or 0 for offset_s in offsets_s]
+    gates_of_one_bed = max(known_s) - min(known_s) < 1 and len({frame.position_mm for frame in frames}) < len(frames)
+    return not gates_of_one_bed
+
+
+def is_dynamic(frames: Sequence[Frame]) -> bool:
+    """Tell whether the first position was scanned again at another time, which gates of one acquisition were not."""
+    first = frames[0]
+    return any(
+        abs((frame.reference_offset_s or 0) - (first.reference_offset_s or 0)) > ROUNDING.seconds
+        or (frame.acquired and first.acquired and abs(frame.acquired - first.acquired) > ROUNDING)
+        for frame in frames
+        if math.dist(frame.position_mm, first.position_mm) < 0.1
+    )
 
 
 def acquisition_times(frames: Sequence[Frame]) -> list[datetime | None]:
@@ -64,6 +79,9 @@ def acquisition_times(frames: Sequence[Frame]) -> list[datetime | None]:
     if (began := times[0]) and beds_share_one_time(frames):
         offsets_s = [frame.reference_offset_s or 0 for frame in frames]
         first_s = min(offsets_s)
+        if is_dynamic(frames) and first_s > 0:  # the offsets are to the middles of frames, whose lengths differ
+            offsets_s = [s - (frame.duration_s or 0) / 2 for s, frame in zip(offsets_s, frames, strict=True)]
+            first_s = min(offsets_s)
         return [began + timedelta(seconds=offset_s - first_s) for offset_s in offsets_s]
     # A scan may run past midnight under one date.
     latest = max(filter(None, times), default=datetime.min)

@@ -20,6 +20,7 @@ from petac_imaging.dicom.suv.decay import (
     clock_of,
     declared_correction,
     implied_references,
+    is_dynamic,
     on_nearest_day,
     series_time,
     tolerance,
@@ -75,7 +76,7 @@ def read_timeline(
             evidence.lack(_TIME, option="--injection-time")
         return None
 
-    shortest = EARLIEST_SCAN if supplied.injection_time else shortest
+    shortest = EARLIEST_SCAN if supplied.injection_time or is_dynamic(frames) else shortest
     fitting = {one: scan.usual_after(one.moment, shortest, longest) for one in injections}
     pairs = [(injection, reference) for injection, references in fitting.items() for reference in references]
     if not any(isinstance(injection.key, str) for injection, _ in pairs):

@@ -1,6 +1,6 @@
 """The two series that petac makes from a NAC series: a synthetic CT and a corrected PET."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import version
@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 
-from petac_imaging.dicom.files.frames import day_of_series
+from petac_imaging.dicom.files.frames import Timing, day_of_series
 from petac_imaging.dicom.kind import MANUFACTURER, WARNING, corrections
 from petac_imaging.dicom.position import patient_position
 from petac_imaging.dicom.series import Series
+from petac_imaging.dicom.stack import Stack
 from petac_imaging.dicom.suv.body_size import read_height_m
 from petac_imaging.dicom.suv.evidence import Evidence
 from petac_imaging.dicom.suv.tracer import radiopharmaceutical
@@ -41,8 +42,10 @@ from petac_imaging.dicom.writing.template import (
     put,
     scanner_item,
 )
+from petac_imaging.dicom.writing.timing import describe_time_frames, kept_timing
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.resample import resample_deferred
+from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Array, Grid, Unit, Volume
 
 _UNCALIBRATED_UNITS = ("PROPCNTS", "PROPCPS", "CNTS", "CPS")
@@ -93,13 +96,22 @@ def write_synthetic_ct(
     put(template, DataCollectionDiameter=max(grid.extent_mm[1:]))
     if (height_mm := source.header.number("TableHeight")) is not None:
         put(template, TableHeight=height_mm)
-    return _write(template, resample_deferred(ct, grid), ct_pixels, list(_places(source, grid)), folder, progress)
+    places = list(_places(source.stack, grid))
+    return _write(template, [resample_deferred(ct, grid)], ct_pixels, places, folder, progress)
 
 
 def write_corrected_pet(
-    pet: Volume, source: Series, derivation: Derivation, folder: Path, progress: Progress = no_progress
+    pet: Volume,
+    source: Series,
+    derivation: Derivation,
+    folder: Path,
+    progress: Progress = no_progress,
+    time_frames: TimeFrames | None = None,
 ) -> Written:
-    """Write a PET that lies on the source's grid, and is decay-corrected as `source.volume()` is."""
+    """Write a PET that lies on the source's grid, and is decay-corrected as `source.volume()` is.
+
+    For a dynamic or gated source, `time_frames` are written, and `pet` is a typical one of them.
+    """
     source = source.held_against(pet)
     header, decay, injection = source.header, source.quantity.decay, source.quantity.injection
     description = f"{WARNING}: PET AC" + (", not SUV" if pet.unit is Unit.PROPORTIONAL else "")
@@ -130,8 +142,14 @@ def write_corrected_pet(
         frame_timing(time, frame.duration_s, start, injection.half_life_s, correction != "NONE")
         for time, frame in zip(decay.acquired, source.frames, strict=True)
     ]
-    parts = zip(_places(source, pet.grid), with_rising_reference_times(timings), strict=True)
-    return _write(template, pet, pet_pixels(pet), [place | timing for place, timing in parts], folder, progress)
+    if source.timing is not Timing.STATIC:
+        describe_time_frames(template, source)
+        kept = kept_timing(source, rejects_beats=template.get("BeatRejectionFlag") == "Y")
+        timings = [timing | elements for timing, elements in zip(timings, kept, strict=True)]
+    places = [place for stack in source.stacks for place in _places(stack, stack.grid)]
+    parts = zip(places, with_rising_reference_times(timings, len(source.stacks)), strict=True)
+    slices = [place | timing for place, timing in parts]
+    return _write(template, time_frames or [pet], pet_pixels(time_frames or [pet]), slices, folder, progress)
 
 
 def _relate(template: Dataset, source: Series, derivation: Derivation) -> None:
@@ -183,10 +201,10 @@ def _drug_item(source: Series) -> Dataset:
     return drug_item
 
 
-def _places(source: Series, grid: Grid) -> Iterator[Attributes]:
+def _places(stack: Stack, grid: Grid) -> Iterator[Attributes]:
     """Yield each slice's position and a reference to its source image. Real positions are seldom exactly even."""
-    shift_mm = np.subtract(grid.origin_mm, source.grid.origin_mm)
-    for one in source.stack.slices:
+    shift_mm = np.subtract(grid.origin_mm, stack.grid.origin_mm)
+    for one in stack.slices:
         place = placed(one.frame.position_mm + shift_mm, grid)
         reference: Attributes = {
             "ReferencedSOPClassUID": one.instance.sop_class_uid,
@@ -203,11 +221,20 @@ def _number(source: Series, offset: int) -> int:
 
 def _write(
     template: Dataset,
-    volume: Volume,
+    volumes: Iterable[Volume],
     pixels: Callable[[int, Array], Attributes],
     slices: Sequence[Attributes],
     folder: Path,
     progress: Progress,
 ) -> Written:
-    paths = write_files(template, volume, lambda index, values: pixels(index, values) | slices[index], folder, progress)
+    paths: list[Path] = []
+
+    def attributes(index: int, values: Array) -> Attributes:
+        return pixels(len(paths) + index, values) | slices[len(paths) + index]
+
+    def of_series(stage: str, done: int, _: int) -> None:
+        progress(stage, len(paths) + done, len(slices))
+
+    for volume in volumes:
+        paths += write_files(template, volume, attributes, folder, of_series, first=len(paths))
     return Written(str(template.SeriesInstanceUID), str(template.SOPClassUID), paths)

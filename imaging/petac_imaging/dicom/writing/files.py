@@ -50,20 +50,22 @@ def write_files(
     attributes: Callable[[int, Array], Attributes],
     folder: Path,
     progress: Progress = no_progress,
+    first: int = 0,
 ) -> list[Path]:
     """Write one file a slice, in Explicit VR Little Endian, and return their paths.
 
     `attributes` gives what differs by slice. It is called with the slice's index and values, from any thread.
+    `first` is the number of files that earlier time frames have written.
     """
     shared, sop_class_uid = _encoded(template), str(template.SOPClassUID)
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / file_name(index + 1) for index in range(volume.grid.shape[0])]
+    paths = [folder / file_name(first + index + 1) for index in range(volume.grid.shape[0])]
     series_uid, stage = str(template.SeriesInstanceUID), f"writing {template.Modality}"
 
     def write(box: Box) -> int:
         for index, values in enumerate(volume.part(box), box[0].start):
-            uid = derived_uid(series_uid, index + 1)
-            body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": index + 1})
+            uid = derived_uid(series_uid, number := first + index + 1)
+            body = _elements(shared, attributes(index, values) | {"SOPInstanceUID": uid, "InstanceNumber": number})
             paths[index].write_bytes(b"".join([file_start(sop_class_uid, uid, ExplicitVRLittleEndian), *body]))
         return box[0].stop
 

@@ -1,6 +1,6 @@
 """The modules that only a CT or only a PET has. A PET's are written so that viewers find the same SUV as petac."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -99,24 +99,31 @@ def frame_timing(
     return timing
 
 
-def with_rising_reference_times(timings: list[Attributes]) -> list[Attributes]:
-    """Give every slice the series' mean FrameReferenceTime, if it would fall from one slice to the next.
+def with_rising_reference_times(timings: list[Attributes], time_frames: int) -> list[Attributes]:
+    """Give every slice its volume's mean FrameReferenceTime, if it would fall from one slice to the next.
 
-    dcm2niix of 2022 sorts slices by it, and fails where it falls along the normal. Each slice keeps its own
-    AcquisitionTime and DecayFactor.
+    dcm2niix of 2022 sorts slices by it, and fails where it falls along the normal. It also mixes up gates that share
+    one time, so these are set a millisecond apart. Each slice keeps its own AcquisitionTime and DecayFactor.
     """
     times_ms = np.array([timing["FrameReferenceTime"] for timing in timings], dtype=float)
-    if (np.diff(times_ms) >= 0).all():
+    by_volume = times_ms.reshape(time_frames, -1)
+    if (np.diff(times_ms) >= 0).all() and (by_volume[1:, 0] >= by_volume[:-1, -1] + 1).all():
         return timings
-    return [timing | {"FrameReferenceTime": float(times_ms.mean())} for timing in timings]
+    steps = np.arange(time_frames)
+    means_ms = np.repeat(np.maximum.accumulate(by_volume.mean(axis=1) - steps) + steps, by_volume.shape[1])
+    return [timing | {"FrameReferenceTime": ms} for timing, ms in zip(timings, means_ms.tolist(), strict=True)]
 
 
-def pet_pixels(volume: Volume) -> Callable[[int, Array], Attributes]:
-    """Return the function that quantises a slice. Each gets its own slope, so that a hot bladder coarsens no other."""
+def pet_pixels(volumes: Iterable[Volume]) -> Callable[[int, Array], Attributes]:
+    """Return the function that quantises a slice of these volumes, which form one series.
+
+    Each slice gets its own slope, so that a hot bladder coarsens no other.
+    """
     peaks: list[float] = []
     distinct = False
-    for box in slabs(volume.grid):  # as a rule, the first settles it
-        peaks += map(_peak, volume.part(box))
+    # As a rule, the first slab settles it.
+    for slab in (volume.part(box) for volume in volumes for box in slabs(volume.grid)):
+        peaks += map(_peak, slab)
         if distinct := (max(peaks) - min(peaks)) / _LARGEST >= _DISTINCT_SLOPES:
             break
     lowest_peak = (max(peaks) or 1.0) * (1e-6 if distinct else 1)

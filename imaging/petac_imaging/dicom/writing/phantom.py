@@ -58,7 +58,7 @@ def write_phantom_series(
         put(template, **{keyword: value})
         if value is None:
             del template[keyword]
-    pixels = ct_pixels if kind == "ct" else pet_pixels(volume)
+    pixels = ct_pixels if kind == "ct" else pet_pixels([volume])
 
     def attributes_of(index: int, values: Array) -> Attributes:
         return pixels(index, values) | placed(grid.position_mm((index, 0, 0)), grid)

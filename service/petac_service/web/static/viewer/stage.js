@@ -134,11 +134,12 @@ function top(job, { patient_id, study_date }, buttons) {
   );
 }
 
-function remarksOn(tab, { not_compared, reduced, shape_only, scale }) {
+function remarksOn(tab, { not_compared, reduced, shape_only, scale, time_frames }) {
   return [
     tab.needs.startsWith("difference") &&
       el("p", { class: "muted" }, "The difference is red where petac is too high, and blue where it is too low."),
     not_compared && notice("warn", `There is no comparison. ${not_compared}`),
+    time_frames > 1 && notice("warn", `This is the last of ${time_frames} frames. The download has them all.`),
     reduced &&
       notice("warn", "This scan is shown at a lower resolution, so peaks read too low. The download has every voxel."),
     shape_only &&
