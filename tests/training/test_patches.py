@@ -15,8 +15,7 @@ from petac_models.patching.inference import Network, infer
 from petac_models.patching.normalisation import Standardised, robust_level
 from petac_models.patching.tiling import Tiling
 from petac_training.patches.batches import Batches
-from petac_training.patches.preparation import fitted_tiling, measure, usable
-from petac_training.patches.scale import scanner_factors
+from petac_training.patches.preparation import fitted_tiling, measure, scanner_factors, usable
 from petac_training.patches.source import on_model_grid
 from petac_training.recipe import Sampling
 from tests.support.small_training import GRID, SUV_FACTOR, UNITS, small_arrays, small_cohort, small_exam

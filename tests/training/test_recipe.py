@@ -69,7 +69,7 @@ def test_an_unusable_file_is_refused(tmp_path, text, said):
         ("tiling.overlap=[0,32,0]", "`tiling` is not valid: overlap"),
         ("settings.learning_rate=nan", "`settings.learning_rate` must be a number"),
         ("settings.depth=3", "`settings.depth` is not a setting"),
-        ("normalisation.kind='zscore'", "`normalisation.kind` must be one of"),
+        ("normalisation.kind='zscore'", "`normalisation.kind` must be one of .*nyul, not 'zscore'"),
         ("normalisation.clip=3", "`normalisation.clip` is not a setting"),
         ("method='os'", "`method` must be one of"),
         ("batch", "`batch` is not a setting"),

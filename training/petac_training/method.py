@@ -38,28 +38,29 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def optimisers(self) -> dict[str, list[Optimizer]]:
-        """By the names that `updates` gives."""
+        """Build the optimisers, under the names that `updates` gives."""
 
     @abstractmethod
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
-        """Each update of one step: whose optimisers it is for, and its weighted loss terms.
+        """Yield each update of one step: the name of its optimisers, and its weighted loss terms.
 
         The loop has applied one update by the time that it asks for the next.
         """
 
     @abstractmethod
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
-        """Validation errors as numerator and denominator, each summed over an exam. The first picks the best step."""
+        """Return validation errors as numerator and denominator, to sum over an exam. The first picks the best step."""
 
     def rate(self, fraction: float) -> float:
-        """The factor on every learning rate once this fraction of the training is done."""
+        """Return the factor on every learning rate once this fraction of the training is done."""
         return 1.0
 
     def after_step(self, fraction: float) -> None:
-        """For what follows the optimisers."""
+        """Do whatever must follow the last update of a step."""
 
 
 def build_method(recipe: Recipe) -> Method:
+    """Build the recipe's method, with new weights and checked settings."""
     names = [found.name for found in iter_modules(methods.__path__)]
     kind: Any = None
     if recipe.method in names:

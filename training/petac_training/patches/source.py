@@ -28,14 +28,15 @@ class PatchSource:
     hints: tuple[float, ...]
 
     def patch(self, start: Shape, shape: Shape) -> dict[str, Array]:
+        """Cut one patch, and return each part of a `Batch` for it."""
         names = {"nac", *(STORED[part] for part in self.factors if part != "input")}
         stored = {name: cut(self.exam.array(name), start, shape, AIR_HU if name == "ct" else 0.0) for name in names}
         parts = {part: np.asarray(stored[STORED.get(part, "nac")]) * factor for part, factor in self.factors.items()}
         parts |= {
             channel.name: channel.encode(parts[channel.name]) for channel in self.channels if channel.name in parts
         }
-        told = with_hints(self.curve(parts["input"])[None, None], self.hints)[0]
-        return parts | {"input": told, "seen": self._seen(start, shape, "ct" in names)}
+        image = with_hints(self.curve(parts["input"])[None, None], self.hints)[0]
+        return parts | {"input": image, "seen": self._seen(start, shape, "ct" in names)}
 
     def _seen(self, start: Shape, shape: Shape, by_ct: bool) -> Array:
         if by_ct and "ct_seen" in self.exam.units:
@@ -47,13 +48,13 @@ class PatchSource:
 
 
 def exam_key(exam: Exam) -> str:
-    """Tells exams apart by their content, so that a cohort may be moved between two sittings."""
+    """Return a digest of the exam's content, by which a resumed run knows it even if the cohort was moved."""
     nac = exam.array("nac")
     return hashlib.sha256((exam.folder / "exam.json").read_bytes() + nac[len(nac) // 2].tobytes()).hexdigest()[:24]
 
 
 def on_model_grid(exam: Exam, tiling: Tiling, cache: Path) -> Exam:
-    """The exam itself if it is on that grid already, or else a resampled copy in the cache."""
+    """Return the exam itself if it is on that grid already, or else a resampled copy in the cache."""
     grid = tiling.grid_for(exam.grid)
     corners = np.array([(0, 0, 0), grid.shape])
     if grid.shape == exam.grid.shape and np.allclose(exam.grid.index(grid.position_mm(corners)), corners, atol=1e-3):
@@ -67,13 +68,13 @@ def on_model_grid(exam: Exam, tiling: Tiling, cache: Path) -> Exam:
 
 
 def suv_factor(exam: Exam, name: str) -> float | None:
-    """SUV for one stored unit. For a NAC in proportional units that is "scanner SUV", which no target may be."""
+    """Return the SUV of one stored unit, or None. Only the NAC may be in proportional units, as "scanner SUV"."""
     if exam.units[name] is Unit.SUV_BW:
         return 1.0
     return exam.facts.suv_factor if name == "nac" or exam.units[name] is Unit.BQ_PER_ML else None
 
 
 def scaled_nac(exam: Exam, in_suv: bool) -> tuple[Volume, float]:
-    """The NAC on the scale that its normalisation takes, and the factor that brought it there."""
+    """Return the NAC on the scale that its normalisation takes, and the factor that brought it there."""
     nac, factor = exam.volume("nac"), (suv_factor(exam, "nac") if in_suv else None) or 1.0
     return nac.with_array(nac.array * factor), factor

@@ -2,31 +2,43 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from petac_imaging.refusal import Refusal
+from petac_models.bundles.registry import find_bundle
 from petac_training.method import Method
 from petac_training.runs import folder
-from petac_training.runs.provenance import trained_on
+from petac_training.runs.provenance import over_inherited, trained_on
+
+INHERITED = "Inherited from"
+GEOMETRY_LIMITS = ("max_voxel_mm", "min_length_mm")
 
 
-def start_from(origin: str, method: Method) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Load the weights, and return what they were trained on and whom they credit."""
+def start_from(origin: str, method: Method) -> dict[str, Any]:
+    """Load a run's or a bundle's weights, and return the fields of the `RunRecord` that describe them."""
     if (Path(origin) / folder.RECORD).is_file():
         record, kept = folder.read_record(Path(origin)), folder.kept_weights(Path(origin))
         _load(method, kept["method"], origin)
-        return (trained_on(record, kept["position"]["step"]),), record.credits
+        history, credits = trained_on(record, kept["position"]["step"]), record.credits
+        card = over_inherited(record.inherited, record.recipe.card)
+    else:
+        # It is imported only here, so that a machine that trains from nothing needs no onnx.
+        from petac_training.export.graph import read_weights
 
-    # Imported only here: a machine that trains from nothing needs neither onnx nor pydantic.
-    from petac_models.bundles.registry import find_bundle
-    from petac_training.export.graph import read_weights
-
-    bundle = find_bundle(origin)
-    weights = read_weights(bundle.weights())
-    _load(method.network, weights, origin)
-    return (bundle.card.trained_on or f"Model {bundle.card.name}.",), bundle.card.credits
+        bundle = find_bundle(origin)
+        _load(method.network, read_weights(bundle.weights()), origin)
+        history, credits = bundle.card.trained_on or f"Model {bundle.card.name}.", bundle.card.credits
+        # A limit may quote a figure of that model, which must not pass for one of the new model.
+        label = f"{INHERITED} {bundle.card.name} {bundle.card.version}: "
+        limits = [limit if limit.startswith(INHERITED) else label + limit for limit in bundle.card.limits]
+        card = bundle.card.model_dump(mode="json") | {"limits": limits}
+    # The tracers, ages and scanners are not inherited: they come from the new cohort.
+    geometry = {name: value for name, value in card.get("scope", {}).items() if name in GEOMETRY_LIMITS}
+    inherited = {"limits": card.get("limits", []), "checks": card.get("checks", {}), "scope": geometry}
+    return {"started_from": (history,), "credits": credits, "inherited": inherited}
 
 
 def _load(module: nn.Module, weights: Mapping[str, Tensor], origin: str) -> None:

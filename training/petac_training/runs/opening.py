@@ -13,13 +13,12 @@ from petac_training.cohort import Exam
 from petac_training.method import Method, build_method
 from petac_training.patches import preparation
 from petac_training.patches.batches import Batches
-from petac_training.patches.scale import scanner_factors
 from petac_training.patches.source import PatchSource, on_model_grid
 from petac_training.recipe import Recipe, recipe_error
 from petac_training.runs import folder
 from petac_training.runs.first_weights import start_from
 from petac_training.runs.processes import ProcessGroup
-from petac_training.runs.provenance import inherited_limits, summary
+from petac_training.runs.provenance import summary
 from petac_training.runs.trainer import Trainer
 
 T = TypeVar("T")
@@ -76,11 +75,10 @@ def _try_patch(method: Method, recipe: Recipe) -> None:
 
 
 def _new_record(recipe: Recipe, exams: Sequence[Exam], method: Method) -> folder.RunRecord:
-    origin = start_from(recipe.training.start_from, method) if recipe.training.start_from else ((), ())
+    origin = start_from(recipe.training.start_from, method) if recipe.training.start_from else {}
     tiling = preparation.fitted_tiling(recipe.tiling, exams)
     normalisation = preparation.fitted_normalisation(recipe.normalisation, tiling, exams)
-    inherited = inherited_limits(recipe.training.start_from) if recipe.training.start_from else {}
-    return folder.RunRecord(recipe, tiling, normalisation, tuple(map(summary, exams)), *origin, inherited)
+    return folder.RunRecord(recipe, tiling, normalisation, tuple(map(summary, exams)), **origin)
 
 
 def _sources(
@@ -106,6 +104,6 @@ def _sources(
 
     exams = shared("Resampling", lambda exam: on_model_grid(exam, record.tiling, run / "cache"))
     # Training exams come first, so they are the ones that a scanner's factor is taken from.
-    scales = scanner_factors(exams) if "ac" in method.needs else {}
+    scales = preparation.scanner_factors(exams) if "ac" in method.needs else {}
     tiling = replace(record.tiling, crop_to_body=record.tiling.crop_to_body or record.recipe.sampling.order == "random")
     return shared("Measuring", lambda exam: preparation.measure(exam, tiling, record.normalisation, method, scales))

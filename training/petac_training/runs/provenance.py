@@ -1,18 +1,14 @@
 """What a run was trained on, for its card. Nothing here identifies a patient or a folder."""
 
-from pathlib import Path
 from typing import Any
 
 from petac_imaging.volume import Unit
-from petac_models.bundles.registry import find_bundle
 from petac_training.cohort import Exam
 from petac_training.patches.source import exam_key
 from petac_training.recipe import merge
-from petac_training.runs.folder import RECORD, RunRecord, read_record
+from petac_training.runs.folder import RunRecord
 
 ADULT_YEARS = 18
-INHERITED = "Inherited from"
-GEOMETRY_LIMITS = ("max_voxel_mm", "min_length_mm")
 
 
 def summary(exam: Exam) -> dict[str, Any]:
@@ -65,24 +61,6 @@ def scope(record: RunRecord, in_suv: bool) -> dict[str, Any]:
                 found[name].append(entry)
     youngest_last = sorted(found["ages"], key=lambda entry: entry["low_years"], reverse=True)
     return found | {"ages": list({entry["evidence"]: entry for entry in youngest_last}.values())}
-
-
-def inherited_limits(origin: str) -> dict[str, Any]:
-    """Return the limits that a model takes over from the run or bundle that it starts from, as a [card] table.
-
-    They are the `limits` in words, the limits of the `checks`, and those on the geometry. The tracers, ages and
-    scanners come from the new cohort instead.
-    """
-    if (Path(origin) / RECORD).is_file():
-        record = read_record(Path(origin))
-        card = over_inherited(record.inherited, record.recipe.card)
-    else:
-        card = find_bundle(origin).card.model_dump(mode="json")
-        # A limit may quote a figure of that model, which must not pass for one of the new model.
-        label = f"{INHERITED} {card['name']} {card['version']}: "
-        card["limits"] = [limit if limit.startswith(INHERITED) else label + limit for limit in card["limits"]]
-    geometry = {name: value for name, value in card.get("scope", {}).items() if name in GEOMETRY_LIMITS}
-    return {"limits": card.get("limits", []), "checks": card.get("checks", {}), "scope": geometry}
 
 
 def over_inherited(inherited: dict[str, Any], card: dict[str, Any]) -> dict[str, Any]:
