@@ -69,7 +69,7 @@ class _Unscaled:
 
 @dataclass(frozen=True)
 class LogRatio(_Unscaled):
-    """The corrected PET is the NAC times the exponential of this."""
+    """The model's estimate of the corrected PET is the NAC times the exponential of this."""
 
     kind: Literal["log-ratio"] = "log-ratio"
 
