@@ -51,11 +51,17 @@ def read_series(
     return chosen
 
 
-def load_model(name_or_folder: str | PathLike[str] = "default", device: str = "auto") -> Model:
+def load_model(
+    name_or_folder: str | PathLike[str] = "default",
+    device: str = "auto",
+    *,
+    data_dir: str | PathLike[str] | None = None,
+) -> Model:
     """Load an installed model or a bundle's folder, and self-test it on `device`: auto, cpu, cuda or cuda:N."""
     from petac_models.model import load_model
 
-    return load_model(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder), device)
+    chosen = name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder)
+    return load_model(chosen, device, data_dir=Path(data_dir) if data_dir else None)
 
 
 def run(
@@ -85,6 +91,7 @@ def run(
     height_m: float | None = None,
     uptake_min: float | None = None,
     slices: int | None = None,
+    data_dir: str | PathLike[str] | None = None,
     progress: Progress = no_progress,
 ) -> RunOutcome:
     """Correct each NAC PET in `inputs` into the folder `output`, as `petac run` does.
@@ -100,7 +107,7 @@ def run(
     from petac_worker.pipeline.run import run_scans
 
     def load() -> Model:
-        return load_model(model, device) if isinstance(model, str | PathLike) else model
+        return load_model(model, device, data_dir=data_dir) if isinstance(model, str | PathLike) else model
 
     image = Path(mu_template) if isinstance(mu_template, str | PathLike) else mu_template
     template = None if image is None else read_template(image, progress)
@@ -123,7 +130,7 @@ def run(
         options = replace(
             options, table=read_table(Path(table) if isinstance(table, str | PathLike) else table, progress)
         )
-    outcome = run_scans(gathered, load, Path(output), options, progress)
+    outcome = run_scans(gathered, load, Path(output), options, progress, Path(data_dir) if data_dir else None)
     if not outcome.results and len(outcome.refused) == 1:
         raise outcome.refused[0]
     return outcome

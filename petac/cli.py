@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Annotated
 
 import typer
 
@@ -13,10 +14,27 @@ EXIT_FAILED = 1
 EXIT_REFUSED = 3
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"petac {version('petac')}")
+        raise typer.Exit
+
+
+def _general_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build_app() -> typer.Typer:
     """Build the command from the modules in `petac.commands`, each of which has a `command` or an `app`."""
     app = typer.Typer(
         help="Correct PET for attenuation without a CT. Research software, not a medical device.",
+        callback=_general_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # they can print local variables, which hold patient data

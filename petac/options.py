@@ -1,5 +1,6 @@
 """The options that several commands share, and how those commands end."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -28,6 +29,17 @@ Slices = Annotated[
 ]
 ConfigOption = Annotated[Path | None, typer.Option(help="The settings file, in TOML.  [default: PETAC_CONFIG]")]
 DataDirOption = Annotated[Path | None, typer.Option(help="Where jobs, added models and calibrations are kept.")]
+
+
+def data_folder(config: Path | None, data_dir: Path | None) -> Path:
+    """Return the data folder that `petac serve` would use with the same options and variables."""
+    if config or os.environ.get("PETAC_CONFIG"):
+        from petac_jobs.settings.loading import load_settings  # slow to import, so only where there is a file
+
+        return load_settings(config, data_dir=data_dir).data_dir
+    from petac_models.data_folder import default_data_dir
+
+    return data_dir.expanduser() if data_dir else default_data_dir()
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from petac.commands.models import DataDir, Device
+from petac.commands.models import Device
+from petac.options import ConfigOption, DataDirOption, data_folder
 
 
 def command(
@@ -18,19 +19,19 @@ def command(
     accept: Annotated[bool, typer.Option("--accept", help="Accept without being asked, within the limits.")] = False,
     override: Annotated[bool, typer.Option("--override", help="Take scans outside the model's card.")] = False,
     device: Device = "auto",
-    data_dir: DataDir = None,
+    data_dir: DataDirOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Measure a scanner's scale on ten or more patients, and accept the model for that scanner."""
     from petac.bars import progress_bars
     from petac_imaging.refusal import Refusal
     from petac_models.calibration import calibration_path, save_calibration
-    from petac_models.data_folder import default_data_dir
     from petac_models.model import load_model
     from petac_validation.calibration import describe_scanner, describe_site, measure_exams
     from petac_validation.exams.finding import dicom_sources
     from petac_validation.scale import measure_site
 
-    data_dir = data_dir or default_data_dir()
+    data_dir = data_folder(config, data_dir)
     loaded = load_model(model, device, data_dir=data_dir)
     with progress_bars() as progress:
         by_scanner = measure_exams(loaded, dicom_sources(inputs, None, print, progress), print, override, progress)

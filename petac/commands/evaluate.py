@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from petac.commands.models import DataDir, Device
+from petac.commands.models import Device
+from petac.options import ConfigOption, DataDirOption, data_folder
 
 
 def command(
@@ -26,7 +27,8 @@ def command(
     noise_test: Annotated[bool, typer.Option(help="Dong's noise test, which runs the model four more times.")] = True,
     insertion_test: Annotated[bool, typer.Option(help="Insert lesions, which runs the model once more.")] = True,
     device: Device = "auto",
-    data_dir: DataDir = None,
+    data_dir: DataDirOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Compare a model's results with the CT and the CT-corrected PET, and write a report."""
     from petac.bars import progress_bars
@@ -46,7 +48,7 @@ def command(
     patient_table: MeasuredTable | Literal["own"] | None = None
     if table:
         patient_table = "own" if table == "own" else read_table(Path(table), no_progress)
-    loaded = load_model(model, device, data_dir=data_dir)
+    loaded = load_model(model, device, data_dir=data_folder(config, data_dir))
     with progress_bars() as progress:
         if len(inputs) == 1 and is_cohort(inputs[0]):
             sources = cohort_sources(inputs[0], None if split == "all" else split)

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from petac.options import Inputs
+from petac.options import ConfigOption, DataDirOption, Inputs, data_folder
 
 
 def command(
-    inputs: Inputs, as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False
+    inputs: Inputs,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    data_dir: DataDirOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Say what each series is, whether it is whole, what its SUV rests on, and which models take it."""
     from petac.bars import progress_bars
@@ -21,5 +24,5 @@ def command(
     with progress_bars() as progress:
         found = find_series(inputs, progress)
     require_series(found)
-    description = describe(found, installed())
+    description = describe(found, installed(data_folder(config, data_dir)))
     typer.echo(json.dumps(description, indent=2) if as_json else "\n".join(as_text(description)).rstrip())

@@ -7,6 +7,8 @@ import typer
 
 import petac
 from petac.options import (
+    ConfigOption,
+    DataDirOption,
     DoseMbq,
     HeightM,
     InjectionTime,
@@ -16,6 +18,7 @@ from petac.options import (
     UptakeMin,
     WeightKg,
     bad_options_as_wrong_call,
+    data_folder,
 )
 
 
@@ -70,6 +73,8 @@ def command(
     height_m: HeightM = None,
     uptake_min: UptakeMin = None,
     slices: Slices = None,
+    data_dir: DataDirOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Make a synthetic CT and a corrected PET from each uncorrected PET in the input."""
     from petac.bars import progress_bars
@@ -102,6 +107,7 @@ def command(
             height_m=height_m,
             uptake_min=uptake_min,
             slices=slices,
+            data_dir=data_folder(config, data_dir),
             progress=progress,
         )
     for line in outcome.passed_over:

@@ -1,10 +1,13 @@
 """`petac train`"""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+
+from petac.options import ConfigOption, DataDirOption, data_folder
 
 
 def command(
@@ -16,6 +19,8 @@ def command(
     start_from: Annotated[str | None, typer.Option("--from", help="Start from a run's or a bundle's weights.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", help="A line of TOML: training.batch=4.")] = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
+    data_dir: DataDirOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Train a network on a cohort."""
     from dataclasses import replace
@@ -28,6 +33,8 @@ def command(
 
     first_weights = [f"training.start_from={json.dumps(start_from, ensure_ascii=False)}"] if start_from else []
     chosen = load_recipe(recipe, [*(settings or []), *first_weights])
+    if chosen.training.start_from:  # it may name a model that was added to the data folder
+        os.environ["PETAC_DATA_DIR"] = str(data_folder(config, data_dir))
     if steps or minutes:
         chosen = replace(chosen, training=replace(chosen.training, steps=steps, epochs=None, minutes=minutes))
     exams = [exam for folder in cohort for exam in read_cohort(folder)]

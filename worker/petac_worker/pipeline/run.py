@@ -35,7 +35,12 @@ class RunOutcome:
 
 
 def run_scans(
-    inputs: Inputs, load: Callable[[], "Model"], folder: Path, options: Options, progress: Progress
+    inputs: Inputs,
+    load: Callable[[], "Model"],
+    folder: Path,
+    options: Options,
+    progress: Progress,
+    data_dir: Path | None = None,
 ) -> RunOutcome:
     """Process one scan into `folder`, or several into a folder each inside it. `load` returns the model."""
     several = len(inputs.scans) > 1
@@ -59,7 +64,8 @@ def run_scans(
             progress("scans", done, len(whole))
         target = folder / _folder_name(scan) if several else folder
         try:
-            outcome.results.append(Result(target, process(scan, model, target, options, progress=progress)))
+            report = process(scan, model, target, options, data_dir=data_dir, progress=progress)
+            outcome.results.append(Result(target, report))
         except Refusal as refusal:
             hint = f" No series was written. {target / PREVIEW} shows why." if isinstance(refusal, Stopped) else ""
             # A new Refusal is kept, since this one and its traceback would hold the scan's volumes in memory.
