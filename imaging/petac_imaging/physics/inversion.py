@@ -21,8 +21,8 @@ from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, smooth
 from petac_imaging.volume import Array, Unit, Volume
 
-VOXEL_MM = 10.0
-ROUNDS = 10
+VOXEL_MM = 7.0  # at 10 mm, blood leaks into the wall of the heart in early frames
+ROUNDS = 8
 _STEP = 0.6  # the power of the ratio by which a round changes the activity; 1 would overshoot at the skin
 _USUAL = Protocol(scatter_fraction=0.3, scatter_fwhm_mm=200, scatter_shading=0.5, oblique_fwhm_mm=6, iterations=4)
 _TOF_FWHM_MM = (35.0, 58.0, 90.0)

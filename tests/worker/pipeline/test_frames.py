@@ -1,6 +1,7 @@
 """A simulated dynamic study through the shipped model. `benchmarks/frames.py` measures what these tests only bound."""
 
 import json
+from datetime import date
 
 import nibabel
 import numpy as np
@@ -13,10 +14,12 @@ from petac_imaging.nifti import nifti_image, read_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit
+from petac_models.calibration import Calibration, save_calibration
 from petac_models.correction import correct
 from petac_models.model import load_model
 from petac_models.time_frames.correction import correct_frames
 from petac_models.time_frames.survey import survey_frames
+from petac_worker.pipeline.process import process
 from tests.support.bundles import tiny_bundle
 from tests.support.scans import read_one
 from tests.support.studies import SCANNERS, patient, tiny_study, write_study
@@ -171,6 +174,20 @@ def test_dicom_and_4d_nifti_give_the_same_frames(model, study, result, tmp_path)
     for ours in ([one.array for one in read_one(tmp_path / "dicom" / "ac").time_frames], written.get_fdata().T):
         for one, expected in zip(ours, result[0], strict=True):
             np.testing.assert_allclose(one, expected, atol=0.05 * expected.max())  # the facts and weights differ
+
+
+def test_a_calibration_scales_every_frame(tmp_path):
+    tiny_study(tmp_path / "nac", Units="PROPCPS")
+    series, tiny = read_one(tmp_path / "nac"), load_model(tiny_bundle(tmp_path / "tiny"), "cpu", exact=True)
+    process(series, tiny, tmp_path / "raw", data_dir=tmp_path)
+    measured = {"limits_of_agreement_percent": (-5, 5), "exams": 10, "measured_on": date(2025, 1, 1), "accepted": True}
+    save_calibration(
+        tmp_path, Calibration(scanner=series.facts.scanner, model_sha256=tiny.card.sha256, scale=7, **measured)
+    )
+    process(series, tiny, tmp_path / "scaled", data_dir=tmp_path)
+    for raw, scaled in zip(*(read_one(tmp_path / name / "ac").time_frames for name in ("raw", "scaled")), strict=True):
+        assert (raw.unit, scaled.unit) == (Unit.PROPORTIONAL, Unit.BQ_PER_ML) and raw.array.any()
+        np.testing.assert_allclose(scaled.array, 7 * raw.array, atol=1e-4 * scaled.array.max())
 
 
 def test_a_model_without_a_synthetic_ct_refuses_frames(tmp_path):

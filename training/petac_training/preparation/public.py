@@ -160,7 +160,7 @@ def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
 
 def _merit(nac: Series, study: Sequence[Series]) -> tuple[int, int]:
     """Rank a study's NAC series: first by their number of references, then by their length."""
-    references = () if nac.problem() else references_for(nac, study)
+    references = () if nac.problem() or nac.not_static() else references_for(nac, study)
     return sum(series is not None for series in references), len(nac.instances)
 
 
