@@ -46,7 +46,7 @@ class Survey:
         word, count = "gate" if self.frames.gated else "time frame", self.frames.count
         first, last = self.used[0] + 1, self.used[-1] + 1
         source = f"{word} {first}" if first == last else f"the mean of {word}s {first} to {last}"
-        text = f"One synthetic CT, from {source}, corrects all {count} {word}s. The picture shows that image."
+        text = f"One synthetic CT, from {source}, corrects all {count} {word}s. The preview shows that image."
         if unplaced := sum(shift is None for shift in self.movement_mm):
             text += f" Movement could not be measured in {unplaced} of them, too early or too noisy to show the body."
         return text
