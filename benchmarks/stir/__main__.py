@@ -30,6 +30,7 @@ from petac_training.cohort import Exam, read_cohort
 from petac_training.simulation.exams import REGIONS
 from petac_validation import scores
 from petac_validation.measuring.automatic import LEAST_LUNG_ML, find_hot_spots
+from petac_validation.measuring.papers import reprojected_figures
 
 SCANNER = Path(__file__).with_name("scanner.py")
 SLICES = 47
@@ -125,10 +126,12 @@ def reconstruct(mu: Array, folder: Path, python: Path) -> Array:
 def pet_figures(ours: Array, truth: Array, body: Mask, lung: Mask | None, hot_spots: np.ndarray) -> dict:
     """Return the errors in percent, none of them scaled."""
     spots = ndimage.value_indices(hot_spots, ignore_value=0).values()
+    dong = reprojected_figures(ours[body], truth[body])
     return {
         "mean": 100 * (scores.mean_ratio(ours, truth, body) - 1),
-        "nmse": scores.nmse_percent(ours[body], truth[body]),
-        "lung": None if lung is None else 100 * (scores.mean_ratio(ours, truth, lung) - 1),
+        "me": dong.me_percent,
+        "nmse": dong.nmse_percent,
+        "lung_me": None if lung is None else reprojected_figures(ours[lung], truth[lung]).me_percent,
         "hot_spots": [float(100 * (ours[spot].max() / truth[spot].max() - 1)) for spot in spots],
     }
 
@@ -182,16 +185,16 @@ def tables(records: Sequence[dict]) -> Iterator[str]:
             f"{one['correction_factor_percent']:+.1f} | {one['table']['mean']:+.1f} | {one['usual']['mean']:+.1f} | "
             f"{', '.join(one['failed_checks']) or 'none'} |"
         )
-    yield "\n| Scans | Route | Mean uptake, % | NMSE, % | Lung, % | Hot spots, % |"
-    yield "|---" * 6 + "|"
+    yield "\n| Scans | Route | Mean uptake, % | Dong's ME, % | NMSE, % | Dong's ME in lung, % | Hot spots, % |"
+    yield "|---" * 7 + "|"
     for title, timed in (("3D", False), ("time of flight", True)):
         group = [one for one in records if (one["tof_ps"] > 0) == timed]
         for route, words in ROUTES.items() if group else ():
-            mean, nmse, lung = ([one[route][name] for one in group] for name in ("mean", "nmse", "lung"))
+            mean, me, nmse, lung = ([one[route][name] for one in group] for name in ("mean", "me", "nmse", "lung_me"))
             spots = [error for one in group for error in one[route]["hot_spots"]]
             yield (
-                f"| {len(group)}, {title} | {words} | {spread(mean)} | {spread(nmse, '')} | {spread(lung)} | "
-                f"{spread(spots)}, of {len(spots)} |"
+                f"| {len(group)}, {title} | {words} | {spread(mean)} | {spread(me)} | {spread(nmse, '')} | "
+                f"{spread(lung)} | {spread(spots)}, of {len(spots)} |"
             )
 
 
