@@ -64,7 +64,7 @@ def test_proportional_units_stay_so_until_a_site_gives_their_scale(model, scan):
         (lambda scan: scan.nac.with_array(0 * scan.nac.array), "no_body"),
         (lambda scan: shuffled(scan.nac), "slices_out_of_order"),
         (lambda scan: one_side_dark(scan.nac), "counts_missing"),
-        (lambda scan: front_missing(scan.nac), "implausible_result"),
+        (lambda scan: front_missing(scan.nac), "counts_missing"),
     ],
 )
 def test_bad_input_is_stopped_even_with_override(model, scan, spoil, code):
@@ -134,4 +134,4 @@ def test_a_card_can_name_every_check_and_no_other():
 
 def test_a_stored_card_gets_the_checks_that_replace_gain_agreement():
     card = tiny_card(checks={"gain_agreement": (0.6, 1.55), "body_area_cm2": (80, None)})
-    assert set(card.checks) == {"body_area_cm2", "sudden_change", "dark_skin", "overcorrected_cm2"}
+    assert set(card.checks) == {"body_area_cm2", "sudden_change", "cut_edge", "dark_skin", "overcorrected_cm2"}

@@ -18,6 +18,7 @@ CHECK_NAMES = (
     "body_contrast",
     "slice_disorder",
     "sudden_change",
+    "cut_edge",
     "body_area_cm2",
     "corrected_already",
     "lung_litres",
@@ -33,9 +34,10 @@ CHECK_NAMES = (
 Limit = tuple[float | None, float | None]  # the lowest and the highest passing value
 # Cards of release 0.3.0 and before list `gain_agreement`, which stopped good scans. They get these checks instead.
 SUCCESSORS_OF_GAIN_AGREEMENT: dict[str, Limit] = {
-    "sudden_change": (None, 5),
-    "dark_skin": (None, 0.2),
-    "overcorrected_cm2": (None, 40),
+    "sudden_change": (None, 4),
+    "cut_edge": (None, 0.3),
+    "dark_skin": (None, 0.24),
+    "overcorrected_cm2": (None, 60),
 }
 
 

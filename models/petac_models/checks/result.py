@@ -51,26 +51,8 @@ class CoarseResult:
         return self.body & ~ndimage.binary_erosion(self.body, in_plane(self.grid))
 
     @cached_property
-    def soft_tissue(self) -> Mask:
-        return (self.density > 0.8) & (self.density < 1.15)
-
-    @cached_property
     def lung(self) -> Mask:
         return ndimage.binary_opening(self.body & (self.density < 0.55))
-
-    @cached_property
-    def estimate(self) -> Array:
-        """The model's own corrected PET."""
-        return resample(self.uptake.estimate, self.grid).array
-
-    @cached_property
-    def usual_uptake(self) -> float:
-        return float(np.median(self.estimate[self.soft_tissue])) if self.soft_tissue.any() else 0.0
-
-    @cached_property
-    def by_physics(self) -> Array:
-        """The NAC times the physical gain."""
-        return resample(self.uptake.prediction.nac, self.grid).array.clip(0) * self.uptake.physical_gain
 
     @cached_property
     def whole_trunk(self) -> bool:
@@ -126,30 +108,51 @@ def silent_tissue(result: CoarseResult) -> float:
 
     A brain, a cyst or a dead tumour may be silent too, but living tissue encloses it.
     """
-    silent = result.soft_tissue & (result.estimate <= 0.12 * result.usual_uptake)
+    tissue = (result.density > 0.8) & (result.density < 1.15)
+    if not tissue.any():
+        return 1.0
+    uptake = resample(result.uptake.estimate, result.grid).array
+    silent = tissue & (uptake <= 0.12 * np.median(uptake[tissue]))
     exposed = ndimage.binary_propagation(silent & result.skin, mask=silent) & ~result.skin
-    return float((_by_slab(exposed) / np.maximum(_by_slab(result.soft_tissue), 100)).max())
+    return float((_by_slab(exposed) / np.maximum(_by_slab(tissue), 100)).max())
 
 
 def dark_skin(result: CoarseResult) -> float:
-    """Return the largest share of the outline, in any slab, that is far darker than the rest of its slice's.
+    """Return the largest share of the outline, in any slab, that is dark and has brighter tissue some 5 cm under it.
 
-    Skin is bright in a NAC. An outline that was drawn through the halo, or through missing counts, is not.
+    That is how an outline looks that was drawn through the halo. True skin is bright in a NAC. Where a hot organ or an
+    arm shades it, what lies under it is dark too.
     """
-    brightness = ndimage.maximum_filter(ndimage.uniform_filter1d(result.by_physics, 3, axis=0), (1, 3, 3))
-    usual = [np.median(plane[skin]) if skin.any() else 0 for plane, skin in zip(brightness, result.skin, strict=True)]
-    dark = result.skin & (brightness < 0.45 * np.reshape(usual, (-1, 1, 1)))
-    return float((_by_slab(dark) / np.maximum(_by_slab(result.skin), 40)).max())
+    nac, skin, neighbours = (
+        resample(result.uptake.prediction.nac, result.grid).array,
+        result.skin,
+        in_plane(result.grid),
+    )
+
+    def mean_at_depth(first: int, last: int, width: int) -> Array:
+        outer, inner = (ndimage.binary_erosion(result.body, neighbours, n) if n else result.body for n in (first, last))
+        layer, size = (outer & ~inner).astype(np.float32), (3, width, width)
+        return ndimage.uniform_filter(nac * layer, size) / (ndimage.uniform_filter(layer, size) + 1e-6)
+
+    brightness = ndimage.maximum_filter(ndimage.uniform_filter1d(nac, 3, axis=0), (1, 3, 3))
+    usual = [np.median(plane[edge]) if edge.any() else 0 for plane, edge in zip(brightness, skin, strict=True)]
+    dark = skin & (brightness < 0.45 * np.reshape(usual, (-1, 1, 1)))
+    buried = mean_at_depth(4, 6, 13) > 1.2 * mean_at_depth(0, 3, 9)
+    return float((_by_slab(dark & buried) / np.maximum(_by_slab(skin), 40)).max())
 
 
-def overcorrected_cm2(result: CoarseResult) -> float:
-    """Return the largest area of deep tissue, in any slab, that the physical gain makes far brighter than the model.
+def overcorrected_cm2(result: CoarseResult) -> float | None:
+    """Return the largest area of deep tissue, in any slab, where the physical gain far exceeds the network's own.
 
-    That is how lung or air looks where the synthetic CT has filled it with tissue.
+    That is how lung or air looks where the synthetic CT has filled it. The two gains differ by a factor from scan to
+    scan, which is measured at the skin.
     """
+    log_ratio = result.uptake.prediction.log_ratio
+    if log_ratio is None or not result.skin.any():
+        return None
+    excess = result.uptake.physical_gain / np.exp(resample(log_ratio, result.grid).array)
     deep = ndimage.binary_erosion(result.density > 0.8, in_plane(result.grid), iterations=2)
-    by_physics, estimate = (ndimage.uniform_filter(image, 3) for image in (result.by_physics, result.estimate))
-    return float(_by_slab(deep & (by_physics > 2.5 * estimate + 0.5 * result.usual_uptake)).max() * PIXEL_CM2)
+    return float(_by_slab(deep & (excess > 1.8 * np.median(excess[result.skin]))).max() * PIXEL_CM2)
 
 
 def expected_error_hu(result: CoarseResult) -> float:
@@ -188,7 +191,7 @@ RESULT_CHECKS: tuple[Definition[CoarseResult], ...] = (
             (lung_litres, "The synthetic CT's lungs have no plausible volume", _USE_CT),
             (silent_tissue, "The synthetic CT has tissue where there is no activity", _USE_CT),
             (dark_skin, "The synthetic CT has skin where the image shows none", _USE_CT),
-            (overcorrected_cm2, "The synthetic CT has tissue where the image shows lung or air", _USE_CT),
+            (overcorrected_cm2, "The synthetic CT has tissue where the correction assumes lung or air", _USE_CT),
             (tissue_density, "The synthetic CT is not as dense as a body", _USE_CT),
             (mass_to_weight, "The synthetic CT weighs more than the patient", _WEIGHT),
             (trunk_to_weight, "The synthetic CT is too light for the patient", _WEIGHT),

@@ -81,6 +81,17 @@ def sudden_change(scan: CoarseScan) -> float | None:
     return float((larger / (smaller + 0.01 * sums.max()))[larger > 0.3 * np.median(sums)].max(initial=1) ** 2)
 
 
+def cut_edge(scan: CoarseScan) -> float:
+    """Return the activity in the outermost row or column that has any, over that in the fullest one.
+
+    A field of view is round and ends in the halo, which gives next to 0. A straight cut through the body gives about 1.
+    """
+    along = int(np.abs(np.asarray(scan.nac.grid.axes)[:, 2]).argmax())
+    footprint = scan.nac.array.sum(axis=along).clip(min=0)
+    profiles = [lit for axis in (0, 1) if (lit := np.trim_zeros(footprint.sum(axis=axis))).size]
+    return max((float(max(profile[0], profile[-1]) / profile.max()) for profile in profiles), default=0.0)
+
+
 SCAN_CHECKS: tuple[Definition[CoarseScan], ...] = (
     Definition(body_contrast, "no_body", "The image shows no body", "Send the patient's NAC series."),
     Definition(
@@ -94,5 +105,11 @@ SCAN_CHECKS: tuple[Definition[CoarseScan], ...] = (
         "counts_missing",
         "Part of the image is suddenly far darker than the slices next to it, as when counts are missing",
         "Look at the NAC, and reconstruct or export it again.",
+    ),
+    Definition(
+        cut_edge,
+        "counts_missing",
+        "The image ends along a straight line through the body",
+        "Send the NAC with its whole field of view, neither cropped nor masked.",
     ),
 )
