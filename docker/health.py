@@ -5,7 +5,7 @@ import sys
 
 import httpx
 
-from petac_jobs.queue.announcer import live_workers
+from petac_jobs.queue.broker import live_workers
 from petac_jobs.settings.loading import load_settings
 from petac_jobs.site import open_site
 

@@ -55,6 +55,7 @@ class Installation:
         _kill(self.random.choice(self.workers or [self.gateway]).worker_pid())
 
     def kill_gateway(self) -> None:
+        """Kill the gateway, and start it again."""
         self.gateway.kill()
         self.gateway.start()
 
@@ -70,6 +71,7 @@ class Installation:
         self.gateway.start()
 
     def remove_destinations(self) -> None:
+        """Take both archives away for some seconds."""
         for archive in self.archives.values():
             archive.kill()
         self._outage()
@@ -77,16 +79,19 @@ class Installation:
             archive.start()
 
     def kill_redis(self) -> None:
+        """Kill Redis, which loses every message."""
         self.redis.kill()
         self._outage()
         self.redis.start()
 
     def flush_redis(self) -> None:
+        """Empty Redis for two seconds."""
         for _ in range(100):  # again and again, since a message stays only for a moment
             self.redis.flush()
             time.sleep(0.02)
 
     def restart_postgres(self) -> None:
+        """Crash PostgreSQL, and start it again after some seconds."""
         self._aim()
         self.postgres.stop()
         self._outage()

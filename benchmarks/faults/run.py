@@ -25,6 +25,8 @@ UNCOUNTED = {"NumberOfSlices": None}
 
 @dataclass
 class Outcome:
+    """What a run has counted, and the breaches that it found."""
+
     faults: Counter[str] = field(default_factory=Counter)
     jobs_run_again: int = 0
     deliveries_repeated: int = 0

@@ -43,7 +43,7 @@ def partial_results(gateway: Gateway, uncounted_studies: set[str]) -> tuple[int,
 
 
 def lost_or_doubled(site: Installation, files: list[Path]) -> list[str]:
-    """Each archive's newest series must be those of the final files, and the job must name every other one."""
+    """Check that each archive's newest series are those of the final files, and that the job names all others."""
     source = list(map(pydicom.dcmread, files))
     study_uid, breaches = source[0].StudyInstanceUID, []
     jobs = [job for job in site.gateway.jobs(study=study_uid) if not job["superseded_by"]]
@@ -65,7 +65,7 @@ def lost_or_doubled(site: Installation, files: list[Path]) -> list[str]:
 
 
 def _is_right(slices: list[pydicom.Dataset], source: list[pydicom.Dataset]) -> bool:
-    """The tiny model doubles each value. Even a superseded series must be of one version throughout."""
+    """Return whether a PET is of one version throughout. The tiny model doubles each value."""
     places = {float(one.ImagePositionPatient[2]) for one in slices}
     expected = 2 * voxels(one for one in source if float(one.ImagePositionPatient[2]) in places)
     gain = WRONG_GAIN if slices[0].PatientID == "WRONG" else 1

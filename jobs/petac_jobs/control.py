@@ -98,7 +98,7 @@ def _with_superseded(session: Session, job_id: str) -> list[Job]:
 
 
 def _forget_patient(job: Job) -> None:
-    """A series description is free text, and the label and every refusal quote it."""
+    """Clear the label, the refusal and the report, which quote the series description, weight and age."""
     job.label = "Deleted series"
     job.error_detail = job.error_detail and "The details were deleted with the job."
     outputs = {

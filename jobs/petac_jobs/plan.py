@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.settings.loading import mistake
-from petac_jobs.settings.routing import Rule
-from petac_jobs.settings.schema import Settings
+from petac_jobs.settings.schema import Rule, Settings
 from petac_models.bundles.bundle import Bundle
 from petac_models.bundles.card import Card
 from petac_models.bundles.registry import find_bundle, installed
@@ -24,6 +23,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Plan:
+    """The model, options and destinations that the rules give a series."""
+
     model: str
     card: Card
     outputs: tuple[str, ...]
@@ -32,16 +33,18 @@ class Plan:
 
     @property
     def digest(self) -> str:
+        """A hash of what decides the result. Destinations are no part of it."""
         return hashlib.sha256(json.dumps([self.card.sha256, self.outputs, self.override]).encode()).hexdigest()
 
 
 def offered_models(settings: Settings) -> dict[str, Bundle]:
-    """By the name that a request may use. Only the settings may name a folder."""
+    """Return the models by the name that a request may use. Only the settings may name a folder."""
     configured = (find_bundle(model, settings.data_dir) for model in settings.models.values())
     return {bundle.card.name: bundle for bundle in configured} | installed(settings.data_dir)
 
 
 def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, choices: Choices) -> Plan:
+    """Return the plan from the first rule that matches, and from the request's choices."""
     rule = next((rule for rule in settings.rules if rule.matches(sender, via, tracer)), Rule())
     model = _chosen_model(settings, choices.model) if choices.model else rule.model or settings.model
     card = find_bundle(model, settings.data_dir).card
@@ -54,7 +57,7 @@ def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, choi
 
 
 def _chosen_model(settings: Settings, name: str) -> str:
-    """An installed model goes by its name, since it may lie in another folder on the worker's machine."""
+    """Return the name of an installed model, whose folder may differ on a worker, or else the folder."""
     offered = offered_models(settings)
     if name not in offered:
         raise Refusal("unknown_model", f"There is no such model here. Ask for one of: {', '.join(offered)}.")
@@ -62,7 +65,7 @@ def _chosen_model(settings: Settings, name: str) -> str:
 
 
 def check_models(settings: Settings) -> None:
-    """At the start, so that no scan meets a mistake in the settings."""
+    """Refuse settings whose models are missing or lack an output, so that no scan meets that mistake."""
     cards = {}
     for key, model in settings.models.items():
         try:

@@ -98,7 +98,8 @@ class Transfer:
         """Read and decode what must be compared, before the write lock is taken. The comparer remembers it."""
         with self.site.db.read() as session, suppress(OSError, Refusal):  # a file may be erased meanwhile
             for job in superseding.current_jobs(self.site, session, instalment.last.series_uid):
-                self._merge(job, self._members(session, job), instalment)
+                if _is_routed(job) or job.plan == instalment.plan.digest:
+                    self._merge(job, self._members(session, job), instalment)
 
     def _add_to_series(self, session: Session, instalment: _Instalment) -> tuple[Job | None, bool]:
         """Return the job that now holds the instalment, and whether a matching count may start it at once."""
@@ -125,14 +126,17 @@ class Transfer:
             job.study_uid, job.label = instalment.last.study_uid, instalment.last.series_label
             job.expected = instalment.last.expected_images
         self._record(session, job, instalment, newest, version.members.keys() - {member.name for member in before})
-        for other in jobs:
-            if (
-                other is not base
-                and Change.CORRECTED in self._merge(other, self._members(session, other), instalment)[1]
-            ):
+        for other in filter(_is_routed, jobs):
+            if other is not base and self._is_corrected(session, other, instalment):
                 superseding.supersede(session, other, job)
         all_came_now = all(member.transfer == self._id for member in version.members.values())
         return job, bool(change & (Change.ADDED | Change.CORRECTED)) or all_came_now
+
+    def _is_corrected(self, session: Session, job: Job, instalment: _Instalment) -> bool:
+        """Return whether the instalment contradicts a job that does not take it, such as one for another model."""
+        members = self._members(session, job)
+        versions.save_members(session, job.id, versions.load_members(session, job.id), members)  # to read them once
+        return Change.CORRECTED in self._merge(job, members, instalment)[1]
 
     def _job_for(
         self, session: Session, base: Job | None, change: Change, instalment: _Instalment, is_own: bool
@@ -140,15 +144,7 @@ class Transfer:
         """Return `base`, reopened if need be, or else a new job that takes over from it."""
         site, plan, corrected = self.site, instalment.plan, Change.CORRECTED in change
         earlier = base or superseding.last_job(session, instalment.last.series_uid)
-        # Of a series that no count vouches for, a shorter version is more likely a pause than the whole.
-        least = earlier.least_slices if earlier else 0
-        if (
-            earlier
-            and (corrected or not base)
-            and not _is_misfit(earlier)
-            and earlier.received > (earlier.expected or 0)
-        ):
-            least = max(least, earlier.received)
+        least = _least_slices(earlier, is_new_version=corrected or not base) if earlier else 0
         if base and base.plan == plan.digest:
             if is_own and base.status == Status.CANCELLED:
                 base.content = None
@@ -173,8 +169,8 @@ class Transfer:
         return job
 
     def _members(self, session: Session, job: Job) -> list[Member]:
-        if job.turns:
-            return versions.load_members(session, job.id)
+        if members := versions.load_members(session, job.id):
+            return members
         paths = self.site.folders.input(job.id).iterdir()  # of an upload by REST, or of petac 0.3
         return [versions.members_of([Arrival(path, path.name, versions.stored_instance(path))])[0] for path in paths]
 
@@ -195,6 +191,7 @@ class Transfer:
         return version, change, arrived[-1]
 
     def _stamped(self, job: Job | None, members: Sequence[Member]) -> list[Member]:
+        """Return the members marked with their turn, this transfer and the current burst."""
         turns, burst = (job.turns, job.bursts) if job else (0, 0)
         if job is None or job.heard_at is None or time.time() - job.heard_at > self.site.settings.quiet_s:
             burst += 1
@@ -203,6 +200,7 @@ class Transfer:
     def _record(
         self, session: Session, job: Job, instalment: _Instalment, newest: Member, new_names: Iterable[str]
     ) -> None:
+        """Move the new files in, and note in the job that its sender has been heard."""
         admission.move_in(self.site, job.id, {name: instalment.arrivals[name].path for name in new_names})
         job.turns, job.bursts = newest.turn, newest.burst
         job.arrived_at = job.heard_at = time.time()
@@ -213,24 +211,34 @@ class Transfer:
 
 
 def _job_to_build_on(jobs: Sequence[Job], plan: Plan) -> Job | None:
-    """Choose among the current jobs of a series. An upload with other options is a trial, and no basis."""
+    """Return the current job that new instances add to. An upload with other options is never that job."""
     usable = [job for job in jobs if job.plan == plan.digest or job.via != "rest"]
+    return max(
+        usable,
+        key=lambda job: (job.plan == plan.digest, job.status == Status.RECEIVING, _is_routed(job), job.number),
+        default=None,
+    )
 
-    def rank(job: Job) -> tuple[bool, bool, bool, int]:
-        is_routed = job.via != "rest" or bool(job.deliveries)
-        return job.plan == plan.digest, job.status == Status.RECEIVING, is_routed, job.number
 
-    return max(usable, key=rank, default=None)
+def _is_routed(job: Job) -> bool:
+    """Return whether the job is more than a trial upload."""
+    return job.via != "rest" or bool(job.deliveries)
+
+
+def _least_slices(earlier: Job, is_new_version: bool) -> int:
+    """Return how many slices to wait for. Where no count vouches, a shorter version is more likely a pause."""
+    was_uncounted = earlier.received > (earlier.expected or 0) and not _is_misfit(earlier)
+    return max(earlier.least_slices, earlier.received if is_new_version and was_uncounted else 0)
 
 
 def _keeps_on_fresh_start(job: Job, version: Version, first: Member) -> Callable[[Member], bool] | None:
     """Return which members stay if `first` shows that the sender starts the series afresh, and otherwise None."""
-    exams = {member.exam for member in version.members.values()}
-    if job.content and first.exam not in exams:
+    shared = {member.shared for member in version.members.values()}
+    if job.content and first.shared not in shared:
         return lambda member: False
     # The sender may now leave out the instances that did not fit.
     if _is_misfit(job) and job.heard_at is None and version.counterpart(first):
-        return lambda member: len(exams) > 1 and member.exam == first.exam
+        return lambda member: len(shared) > 1 and member.shared == first.shared
     return None
 
 
@@ -264,16 +272,15 @@ def queue_if_whole(site: Site, seen: Job, silent_s: float = 0) -> None:
     folder, stalled = site.folders.input(seen.id), silent_s > site.settings.stall_s
     names = [member.name for member in members] or [path.name for path in folder.iterdir()]
     series = Series(versions.stored_instance(folder / name) for name in names)
+    is_mixed = len({member.shared for member in members}) > 1
     if problem := series.problem():
-        # More slices mend a gap. Slices of another exam are replaced if the sender is in the middle of a correction.
-        may_mend = problem.code == INCOMPLETE or (_is_mixed(members) and len({one.transfer for one in members}) > 1)
+        # More slices mend a gap, and the rest of a correction mends a mixture.
+        may_mend = problem.code == INCOMPLETE or (is_mixed and len({member.transfer for member in members}) > 1)
         if not (stalled or (silent_s and not may_mend)):
             return
-    elif not stalled and (
-        _is_mixed(members) or any(one.doubted for one in members) or seen.received < seen.least_slices
-    ):
+    elif not stalled and (is_mixed or any(member.doubted for member in members) or seen.received < seen.least_slices):
         return  # the sender seems to be in the middle of a correction
-    elif _is_mixed(members):
+    elif is_mixed:
         problem = Refusal(
             "mixed_series",
             f"{series.label} has images that differ in the patient's weight or in the injection, as if from before and "
@@ -289,10 +296,6 @@ def queue_if_whole(site: Site, seen: Job, silent_s: float = 0) -> None:
             job.least_slices = 0
             _queue(site, session, job, versions.content_digest(names))
     site.job_queued.set()
-
-
-def _is_mixed(members: Sequence[Member]) -> bool:
-    return len({member.exam for member in members}) > 1
 
 
 def _queue(site: Site, session: Session, job: Job, content: str) -> None:

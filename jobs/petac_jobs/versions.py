@@ -48,7 +48,7 @@ class Member(NamedTuple):
     name: str  # of its file in the job's input folder
     image: str  # its SOP Instance UID and InstanceNumber; some anonymisers give every slice the same UID
     place: str  # a digest of its position and time
-    exam: str  # a digest of what all slices must agree on: patient, study, weight and injection
+    shared: str  # a digest of what all slices must agree on: patient, study, weight and injection
     slices: int
     turn: int = 0  # the order of arrival
     transfer: str = ""  # the request or association that last brought it
@@ -108,14 +108,14 @@ def _weight_and_injection(instance: Instance) -> tuple[object, ...]:
 
 def _member(arrival: Arrival, weight_and_injection: tuple[object, ...]) -> Member:
     instance = arrival.instance
-    exam = instance.person_key, instance.patient_key, instance.study_uid, *weight_and_injection
+    shared = instance.person_key, instance.patient_key, instance.study_uid, *weight_and_injection
     places = [
         ([round(mm, 2) + 0.0 for mm in frame.position_mm], frame.acquired, frame.reference_offset_s, frame.phase)
         for frame in instance.frames
     ]
     place = _digest(places) if places else arrival.name
     image = _digest((instance.sop_instance_uid, instance.number)) if instance.sop_instance_uid else place
-    return Member(arrival.name, image, place, _digest(exam), len(instance.frames))
+    return Member(arrival.name, image, place, _digest(shared), len(instance.frames))
 
 
 class Version:
@@ -143,7 +143,7 @@ class Version:
         if (old := self.counterpart(new)) is None:
             self._put(new)
             return Change.ADDED
-        likeness = compare(old.name, new.name) if old.exam == new.exam else Likeness.DIFFERENT
+        likeness = compare(old.name, new.name) if old.shared == new.shared else Likeness.DIFFERENT
         if likeness is Likeness.DIFFERENT and old.image != new.image and old.transfer == new.transfer:
             self._put(new)  # two images at one place in one transfer, which `petac run` refuses too
             return Change.ADDED
@@ -158,9 +158,9 @@ class Version:
     def _outlasting(self, old: Member, new: Member) -> Iterator[Member]:
         """Yield the members that may belong to the version in which `new` has taken the place of `old`."""
         for member in self.members.values():
-            if member.turn < old.turn or member.exam != new.exam:
+            if member.turn < old.turn or member.shared != new.shared:
                 continue
-            if old.exam != new.exam or old.doubted:
+            if old.shared != new.shared or old.doubted:
                 yield member
                 continue
             came_with_old = member.transfer == old.transfer != new.transfer or member.burst == old.burst != new.burst

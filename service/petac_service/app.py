@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from petac_jobs.queue.announcer import Announcer
+from petac_jobs.queue.broker import Announcer
 from petac_jobs.site import Site
 from petac_service import metrics, probes, web
 from petac_service.access import session

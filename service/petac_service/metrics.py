@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric, SummaryMetricFamil
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
-from petac_jobs.queue.announcer import live_workers
+from petac_jobs.queue.broker import live_workers
 from petac_jobs.site import Site
 from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
@@ -25,6 +25,8 @@ router = APIRouter(tags=["monitoring"])
 
 @dataclass
 class TableCollector(Collector):
+    """Reads the metrics of jobs, deliveries, workers and the disk at each scrape."""
+
     site: Site
 
     def collect(self) -> Iterator[Metric]:
@@ -57,5 +59,6 @@ class TableCollector(Collector):
 
 @router.get("/metrics")
 def metrics(site: SiteDep) -> Response:
+    """Returns the metrics in Prometheus' text format."""
     text = generate_latest(PROCESS) + generate_latest(TableCollector(site))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

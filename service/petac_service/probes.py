@@ -6,7 +6,7 @@ from kombu.exceptions import OperationalError as BrokerError
 from sqlalchemy.exc import OperationalError as DatabaseError
 
 from petac_imaging.refusal import Refusal
-from petac_jobs.queue.announcer import live_workers
+from petac_jobs.queue.broker import live_workers
 from petac_models.bundles.registry import find_bundle
 from petac_service.dependencies import SiteDep
 from petac_service.problems import problem

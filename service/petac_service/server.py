@@ -17,12 +17,11 @@ from petac_jobs.delivery.courier import Courier, hold_orphans
 from petac_jobs.logs import log, start_logging
 from petac_jobs.loops import repeat
 from petac_jobs.plan import check_models
-from petac_jobs.queue.announcer import Announcer
+from petac_jobs.queue.broker import Announcer
 from petac_jobs.queue.supervisor import supervised_worker
 from petac_jobs.reconciler import Reconciler
 from petac_jobs.settings.loading import mistake
-from petac_jobs.settings.routing import Served
-from petac_jobs.settings.schema import Settings
+from petac_jobs.settings.schema import Certified, Settings
 from petac_jobs.site import Site, open_site
 from petac_service.access.tokens import token_file
 from petac_service.app import create_app
@@ -107,7 +106,7 @@ def _open_dicom_port(site: Site) -> int:
         raise mistake(f"dicom.port: {error.strerror}; name a free port") from None
 
 
-def _server_context(port: Served) -> ssl.SSLContext:
+def _server_context(port: Certified) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(str(port.tls_cert), port.tls_key, password="")  # never a prompt on the terminal
     return context

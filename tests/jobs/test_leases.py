@@ -13,7 +13,7 @@ from sqlalchemy import MetaData, create_engine, select, text
 
 from petac_imaging.refusal import Refusal
 from petac_jobs import leases
-from petac_jobs.queue.announcer import Announcer
+from petac_jobs.queue.broker import Announcer
 from petac_jobs.receiving import Transfer
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.tables import Base, Status

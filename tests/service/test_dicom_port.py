@@ -205,6 +205,7 @@ def test_each_slice_and_its_folder_are_synced_before_the_answer(tmp_path, tiny_m
     ):
         caller.associated()
         assert [caller.status(file) for file in scan[:-1]] == [0] * 7
+        gateway.stop()  # which fails if the open association keeps the gateway alive
     steps = {
         "file": r"fsync\(.*/incoming/",
         "move": r"rename.*/input/",

@@ -14,8 +14,7 @@ import psycopg
 import pytest
 
 from petac_jobs.settings.loading import load_settings
-from petac_jobs.settings.routing import Destination, DicomPort, Rule
-from petac_jobs.settings.schema import Settings
+from petac_jobs.settings.schema import Destination, DicomPort, Rule, Settings
 from petac_jobs.store.audit import Actor
 from petac_service.access.tokens import add_token
 from tests.support.bundles import tiny_bundle

@@ -3,7 +3,7 @@
 import ssl
 from functools import cache
 
-from petac_jobs.settings.routing import Destination
+from petac_jobs.settings.schema import Destination
 
 NO_ANSWER = "no_answer"  # the code of a failure after which the destination may or may not have stored the images
 

@@ -13,7 +13,7 @@ from pynetdicom.status import code_to_category
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.connection import NO_ANSWER, client_context
-from petac_jobs.settings.routing import Destination
+from petac_jobs.settings.schema import Destination
 
 ALREADY_STORED = 0x0111  # "duplicate SOP instance", from an archive that refuses a second copy
 # On a busy machine pynetdicom's own thread now and then takes an answer, and the sender waits this long in vain. The

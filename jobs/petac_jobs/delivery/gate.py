@@ -1,14 +1,13 @@
-"""Nothing unproven reaches a clinical archive."""
+"""Which results may go to a clinical archive: only those of a model that the site has accepted."""
 
 from petac_imaging.facts import Scanner
-from petac_jobs.settings.routing import Destination
-from petac_jobs.settings.schema import Settings
+from petac_jobs.settings.schema import Destination, Settings
 from petac_jobs.store.tables import Job
 from petac_models.calibration import Calibration, find_calibration
 
 
 def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> str | None:
-    """Asked before every attempt, so that a withdrawn acceptance stops what is still waiting."""
+    """Return why the result may not go there, or None. It is asked before every try, as acceptance can end."""
     if destination.research:
         return None
     if job.report["overridden"]:
@@ -24,7 +23,7 @@ def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> st
 
 
 def calibration_is_current(settings: Settings, job: Job) -> bool:
-    """Whether the job's result was made with the calibration that it would get now."""
+    """Return whether the job's result was made with the calibration that it would get now."""
     accepted = _accepted(settings, job)
     return (job.report["calibration"] or {}).get("fingerprint") == (accepted.fingerprint if accepted else None)
 

@@ -11,7 +11,7 @@ import httpx
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.connection import NO_ANSWER, client_context
-from petac_jobs.settings.routing import Destination
+from petac_jobs.settings.schema import Destination
 
 IMAGES_PER_REQUEST = 32  # a delivery can stop, and knows how many images have arrived, after each request
 STORED, FAILED, OTHER_FAILURES, REASON = "00081199", "00081198", "0008119A", "00081197"

@@ -12,8 +12,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from petac_imaging.refusal import Refusal
-from petac_jobs.settings.routing import Destination, DicomPort, Rule
-from petac_jobs.settings.schema import Settings
+from petac_jobs.settings.schema import Destination, DicomPort, Rule, Settings
 
 PATH_KEYS = {"data_dir", "tls_cert", "tls_key", "tls_ca"}
 SECTIONS: dict[object, Any] = {"dicom": DicomPort, "destinations": Destination, "rules": Rule}
@@ -26,11 +25,12 @@ class _Variables(Settings, BaseSettings):
 
 
 def mistake(problem: str) -> Refusal:
+    """Return the refusal for a mistake in the settings."""
     return Refusal("bad_settings", f"Mistake in the settings. {_ended(problem)}")
 
 
 def load_settings(file: Path | None = None, **options: object) -> Settings:
-    """Command-line `options` win over PETAC_* variables, and those over the TOML file."""
+    """Read the settings. Command-line `options` win over PETAC_* variables, and those over the TOML file."""
     if file is None and os.environ.get("PETAC_CONFIG"):
         file = Path(os.environ["PETAC_CONFIG"])
     given = {key: value for key, value in options.items() if value is not None}
@@ -59,7 +59,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
-    """Paths in the file count from the file's folder, so that it does not matter where a service is started."""
+    """Make the file's paths count from its folder, so that it does not matter where a service is started."""
     if isinstance(value, dict):
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
@@ -76,7 +76,7 @@ def _merged(low: Any, high: Any) -> Any:
 
 
 def _explain(error: ErrorDetails) -> str:
-    """The key and the remedy, but never the value, which may be a password."""
+    """Return the key and the remedy, but never the value, which may be a password."""
     place = [part for part in error["loc"] if part != "[key]"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     remedy = error["msg"].removeprefix("Value error, ")

@@ -46,18 +46,23 @@ class Folders:
         return self.root / "petac.db"
 
     def job(self, job_id: str) -> Path:
+        """Return the folder that holds all of a job's files."""
         return self.jobs / job_id
 
     def input(self, job_id: str) -> Path:
+        """Return the folder of the source instances."""
         return self.job(job_id) / "input"
 
     def work(self, job_id: str, lease: str) -> Path:
+        """Return the folder of one attempt."""
         return self.job(job_id) / f"work-{lease}"
 
     def draft(self, job_id: str, lease: str) -> Path:
+        """Return where an attempt writes its result."""
         return self.work(job_id, lease) / "result"
 
     def result(self, job_id: str) -> Path:
+        """Return the folder of the published result."""
         return self.job(job_id) / "result"
 
     def instances(self, job_id: str, output: str) -> list[Path]:

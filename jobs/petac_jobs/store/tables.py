@@ -126,7 +126,7 @@ INSTANCES = Table(
     Base.metadata,
     Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
     Column("name", Text, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("image", "place", "exam", "transfer")),
+    *(Column(name, Text, nullable=False) for name in ("image", "place", "shared", "transfer")),
     *(Column(name, Integer, nullable=False) for name in ("slices", "turn", "burst", "times_sent")),
     Column("doubted", Boolean, nullable=False),
 )

@@ -57,6 +57,7 @@ class IncomingAssociation:
         self._site, self._association, self._address, self._titles = site, association, address, titles
         self._stack = ExitStack()
         self._instance_bytes = 0
+        association.dul.daemon = True  # otherwise a caller that keeps its association open keeps petac from stopping
         association.bind(evt.EVT_REQUESTED, self._on_request)
         association.bind(evt.EVT_SOP_COMMON, self._name_storage_classes)
         association.bind(evt.EVT_REJECTED, lambda _: self._warn("association refused", "too many are open already"))

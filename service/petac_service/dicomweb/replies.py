@@ -16,6 +16,8 @@ Model = dict[str, dict[str, Any]]  # one data set, as JSON has it
 
 
 def wants_xml(request: Request) -> bool:
+    """Return whether the Accept header prefers XML to JSON."""
+
     def weight(kind: str) -> float:
         offers = [offer for offer in request.headers.get("accept", "").lower().split(",") if kind in offer]
         qualities = (re.search(r";\s*q=([01](?:\.\d*)?)", offer) for offer in offers)
@@ -25,18 +27,20 @@ def wants_xml(request: Request) -> bool:
 
 
 def json_reply(content: Model | Sequence[Dataset], status: int = 200) -> Response:
+    """Return one data set, or a list of them, as DICOM JSON."""
     body = content if isinstance(content, dict) else [each.to_json_dict() for each in content]
     # No charset parameter: dicomweb-client ignores a reply that has one.
     return Response(json.dumps(body), status, headers={"Content-Type": JSON})
 
 
 def xml_reply(dataset: Model, status: int) -> Response:
+    """Return one data set in the Native DICOM Model."""
     root = f'<NativeDicomModel xmlns="{_NAMESPACE}">{_attributes(dataset)}</NativeDicomModel>'
     return Response(f'<?xml version="1.0" encoding="utf-8"?>\n{root}', status, headers={"Content-Type": XML})
 
 
 def _attributes(dataset: Model) -> str:
-    """Enough for a STOW-RS reply: sequences and plain values. A tree would take several times the memory."""
+    """Write the sequences and plain values of a STOW-RS reply. A tree would take several times the memory."""
     parts = []
     for tag, element in dataset.items():
         parts.append(f'<DicomAttribute tag="{tag}" vr="{element["vr"]}" keyword="{keyword_for_tag(tag)}">')

@@ -10,8 +10,7 @@ from petac_imaging.refusal import Refusal
 from petac_jobs.receiving import Transfer
 from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.dicomweb.replies import Model, json_reply, wants_xml, xml_reply
-from petac_service.uploads.body import spool
-from petac_service.uploads.multipart import media_type, receive_parts
+from petac_service.uploads.body import media_type, receive_parts, spool
 from petac_service.uploads.pushed import Receipt, examine, take_pushed
 
 router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])

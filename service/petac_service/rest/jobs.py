@@ -14,8 +14,7 @@ from petac_service.dependencies import ActorDep, SiteDep, read_job
 from petac_service.problems import problem
 from petac_service.rest.paging import Before, Identifier, Limit, page
 from petac_service.rest.views import JobView, View, job_views
-from petac_service.uploads.form import received_form
-from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, submit_upload
+from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, received_form, submit_upload
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -23,11 +22,15 @@ POLL_S, LONGEST_WAIT_S = 0.02, 600
 
 
 class JobList(View):
+    """One page of jobs."""
+
     jobs: list[JobView]
     next: int | None
 
 
 class Accepted(JobView):
+    """The first job of an upload, and what became of each series in it."""
+
     series: list[SeriesOutcome]
 
 

@@ -12,25 +12,35 @@ from petac_jobs.superseding import SupersededSeries, superseded_series
 
 
 class View(BaseModel):
+    """The base of what the API returns."""
+
     model_config = ConfigDict(protected_namespaces=())
 
 
 class Count(View):
+    """How far the current stage has come."""
+
     done: int
     total: int
 
 
 class Instances(View):
+    """The slices that have come, and the count in their headers."""
+
     received: int
     expected: int | None
 
 
 class Error(View):
+    """Why a job failed or was cancelled."""
+
     code: str
     detail: str
 
 
 class DeliveryView(View):
+    """The sending of a job's outputs to one destination."""
+
     destination: str
     status: DeliveryStatus
     outputs: list[str]
@@ -42,6 +52,8 @@ class DeliveryView(View):
 
 
 class JobView(View):
+    """A job."""
+
     id: str
     status: Status
     stage: str

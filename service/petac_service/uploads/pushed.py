@@ -53,7 +53,7 @@ def examine(path: Path, study: str | None = None) -> Examined:
         return Examined(path, Receipt(*uids, OTHER_STUDY, "other_study"))
     if instance.kind is not Kind.NAC:
         return Examined(path, Receipt(*uids), instance)
-    # Any other fault, such as a dynamic series, is no fault of the sender. It shows as a failed job.
+    # Any other fault, such as an impossible geometry, is no fault of the sender. It shows as a failed job.
     if instance.problem and instance.problem.code in FAILURES:
         return Examined(path, Receipt(*uids, FAILURES[instance.problem.code], instance.problem.code))
     return Examined(path, Receipt(*uids), instance, content_name(path))

@@ -1,27 +1,83 @@
 """From a REST upload to jobs. What headers alone can refuse is refused now, while the sender is listening."""
 
 import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from anyio import to_thread
+from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
 from petac_imaging.refusal import Refusal
-from petac_jobs.admission import require_disk, submit
+from petac_jobs.admission import require_disk, require_place_in_queue, submit
 from petac_jobs.plan import Choices, plan_for
 from petac_jobs.site import Site
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Job
 from petac_models.bundles.objections import objections
-from petac_service.uploads.body import require_size
-from petac_service.uploads.form import Upload
-from petac_service.uploads.multipart import MAX_UPLOAD_FILES
+from petac_service.uploads.body import (
+    MAX_UPLOAD_FILES,
+    Part,
+    media_type,
+    receive_parts,
+    require_size,
+    spool,
+    stream_body,
+)
+
+BARE_TYPES = ("application/zip", "application/x-zip-compressed", "application/dicom", "application/octet-stream")
+MAX_FIELDS, MAX_FIELD_BYTES = 100, 1000
+
+
+@dataclass(frozen=True)
+class Upload:
+    """The files and options of one REST upload."""
+
+    folder: Path  # holds the files and nothing else
+    fields: dict[str, str]  # of the query and the form; a repeated field's values are joined by commas
+
+
+@asynccontextmanager
+async def received_form(request: Request, site: Site) -> AsyncIterator[Upload]:
+    """Receive a form or a bare file into the spool, and remove the files at the end of the block."""
+    kind, _ = media_type(request)
+    if kind not in ("multipart/form-data", *BARE_TYPES):
+        remedy = "Send a form with the field `files`, or a zip as application/zip."
+        raise Refusal("unsupported_media_type", f"This Content-Type is not taken here. {remedy}")
+    await to_thread.run_sync(_require_place, site)  # before the sender has spent minutes on the upload
+    pairs = request.query_params.multi_items()
+    async with spool(site) as folder:
+        if kind in BARE_TYPES:
+            with (folder / "upload").open("wb") as file:
+                await stream_body(request, site, file.write)
+        else:
+            pairs += _take_fields(await receive_parts(request, site, folder))
+        yield Upload(folder, {name: ",".join(value for key, value in pairs if key == name) for name, _ in pairs})
+
+
+def _require_place(site: Site) -> None:
+    with site.db.read() as session:
+        require_place_in_queue(site, session)
+
+
+def _take_fields(parts: list[Part]) -> list[tuple[str, str]]:
+    fields = [part for part in parts if not part.is_file and part.field != "files"]
+    if len(fields) > MAX_FIELDS or any(part.path.stat().st_size > MAX_FIELD_BYTES for part in fields):
+        raise Refusal("bad_request", "The form's options are too many or too long. Send images in the field `files`.")
+    pairs = [(part.field, part.path.read_text(encoding="utf-8", errors="replace")) for part in fields]
+    for part in fields:
+        part.path.unlink()
+    return pairs
 
 
 class UploadOptions(BaseModel):
+    """The options of an upload, in its form or its query."""
+
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
     outputs: str = Field("", description="sct, ac or sct,ac; by default all that the model makes")
@@ -36,6 +92,8 @@ FORM_SCHEMA = {"requestBody": {"content": {"multipart/form-data": {"schema": _FO
 
 
 class SeriesOutcome(BaseModel):
+    """What became of one series of an upload: its job, or why it has none."""
+
     series_uid: str
     study_uid: str
     label: str
@@ -47,6 +105,8 @@ class SeriesOutcome(BaseModel):
 
 @dataclass
 class Submission:
+    """What came of one upload."""
+
     found: list[Series]
     jobs: list[Job] = field(default_factory=list)
     series: list[SeriesOutcome] = field(default_factory=list)
@@ -54,6 +114,7 @@ class Submission:
 
 
 def submit_upload(site: Site, actor: Actor, upload: Upload) -> Submission:
+    """Make a job for each NAC series of an upload that passes the checks on its headers."""
     options = _options(upload.fields)
     found = find_series(sorted(upload.folder.iterdir()), max_files=MAX_UPLOAD_FILES)
     done, refusals = Submission(found.series), []

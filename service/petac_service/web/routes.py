@@ -17,8 +17,7 @@ from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Job, Status
 from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_disk, note_fetch, read_job
 from petac_service.uploads.body import require_size
-from petac_service.uploads.form import Upload, received_form
-from petac_service.uploads.submission import SeriesOutcome, submit_upload
+from petac_service.uploads.submission import SeriesOutcome, Upload, received_form, submit_upload
 from petac_service.web.job_files import LISTING, job_files, keep_reference, latest_reference
 from petac_validation.pairing import references_for, why_missing
 

@@ -13,7 +13,7 @@ def upgrade() -> None:
         "instances",
         sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), primary_key=True),
         sa.Column("name", sa.Text(), primary_key=True),
-        *(sa.Column(name, sa.Text(), nullable=False) for name in ("image", "place", "exam", "transfer")),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("image", "place", "shared", "transfer")),
         *(sa.Column(name, sa.Integer(), nullable=False) for name in ("slices", "turn", "burst", "times_sent")),
         sa.Column("doubted", sa.Boolean(), nullable=False),
     )
