@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Series
 from petac_imaging.refusal import Refusal
-from petac_jobs import states, superseding
+from petac_jobs import patients, states, superseding
 from petac_jobs.delivery.gate import calibration_is_current
 from petac_jobs.plan import Plan
 from petac_jobs.site import Site
@@ -56,7 +56,8 @@ def submit(site: Site, actor: Actor, series: Series, files: Sequence[Path], plan
         order_deliveries(job, plan.deliveries)
         for other in superseding.current_jobs(site, session, series.uid):
             shared = plan.deliveries.keys() & superseding.wanted_deliveries(other).keys()
-            is_replaced = other.plan == plan.digest or other.content != content
+            is_corrected = other.content != content or other.options.get("supplied") != plan.options.get("supplied")
+            is_replaced = other.plan == plan.digest or is_corrected
             if shared and is_replaced and other is not job and other.status != Status.RECEIVING:
                 superseding.supersede(session, other, job)
         audit.record(session, actor, "sent", job.id, "rest")
@@ -95,10 +96,12 @@ def new_job(site: Site, session: Session, actor: Actor, via: str, series: Series
         model_sha256=plan.card.sha256,
         requested=list(plan.outputs),
         override=plan.override,
+        options=plan.options,
         due_at=now,
         created_at=now,
         deliveries=[],
     )
+    patients.note(job, series.instances[0])
     session.add(job)
     session.flush()
     site.folders.create_input(job.id)
@@ -123,5 +126,5 @@ def order_deliveries(job: Job, wanted: Mapping[str, list[str]]) -> None:
         elif set(outputs) <= set(delivery.outputs) and delivery.status in _DONE_OR_UNDER_WAY:
             continue
         delivery.outputs = sorted({*delivery.outputs, *outputs})
-        if job.status == Status.SUCCEEDED:
+        if job.status == Status.SUCCEEDED or states.tells_of_stop(job, delivery):
             states.dispatch(delivery)

@@ -1,10 +1,12 @@
 """What a user may do to a job: cancel it, retry it, erase it."""
 
-from sqlalchemy import select
+from contextlib import suppress
+
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from petac_imaging.refusal import Refusal
-from petac_jobs import states, superseding, versions
+from petac_jobs import patients, states, superseding, versions
 from petac_jobs.delivery.gate import calibration_is_current
 from petac_jobs.site import Site
 from petac_jobs.store import audit
@@ -60,6 +62,18 @@ def retry(site: Site, actor: Actor, job_id: str) -> Job:
     return job
 
 
+def retry_held(site: Site, actor: Actor, *conditions: ColumnElement[bool]) -> list[str]:
+    """Retry the jobs that have a held delivery and meet the conditions, oldest first, and return their ids."""
+    held = select(Job.id).where(Job.deliveries.any(Delivery.status == DeliveryStatus.HELD), *conditions)
+    with site.db.read() as session:
+        job_ids = session.scalars(held.order_by(Job.number)).all()
+    retried = []
+    for job_id in job_ids:
+        with suppress(Refusal):  # one that was deleted or superseded meanwhile must not stop the others
+            retried.append(retry(site, actor, job_id).id)
+    return retried
+
+
 def _deliver_again(site: Site, job: Job, undelivered: list[Delivery]) -> None:
     is_held = any(delivery.status == DeliveryStatus.HELD for delivery in undelivered)
     if is_held and not calibration_is_current(site.settings, job):
@@ -88,6 +102,8 @@ def erase(session: Session, actor: Actor, job: Job) -> None:
     """Mark a job as erased. The caller removes its folder after the commit, so no job is listed with half its files."""
     _stop(job)
     job.erased, job.heard_at = True, None
+    job.options = {}
+    patients.forget(job)
     versions.forget_members(session, job.id)
     audit.record(session, actor, "deleted", job.id)
 

@@ -72,9 +72,8 @@ def publish(site: Site, claimed: Job, report: dict[str, Any]) -> None:
         remove(result)  # of an earlier version, or of an attempt that died between its rename and its commit
         draft.rename(result)
         sync([result.parent])
-        if stopped := report.get("stopped"):
-            job.report = report
-            states.fail(job, stopped["code"], stopped["message"])
+        if "stopped" in report:
+            states.stop(job, report)
         else:
             states.succeed(job, report)
             superseding.supersede_erased(site, session, job)

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from petac_imaging.dicom.files.header import Header
+from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
 from petac_imaging.refusal import Refusal
 from petac_jobs.settings.loading import mistake
-from petac_jobs.settings.schema import Rule, Settings
+from petac_jobs.settings.schema import Rule, Settings, Traits
 from petac_models.bundles.bundle import Bundle
 from petac_models.bundles.card import Card
 from petac_models.bundles.registry import find_bundle, installed
@@ -19,6 +22,8 @@ class Choices:
     model: str | None = None
     outputs: tuple[str, ...] | None = None
     override: bool = False
+    # Those that were given of "supplied" (the weight, dose and times), "ct_grid" and "mu", as the pipeline names them.
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,13 @@ class Plan:
     outputs: tuple[str, ...]
     override: bool
     deliveries: dict[str, list[str]]  # outputs by destination
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
         """A hash of what decides the result. Destinations are no part of it."""
-        return hashlib.sha256(json.dumps([self.card.sha256, self.outputs, self.override]).encode()).hexdigest()
+        parts = [self.card.sha256, self.outputs, self.override, *([self.options] if self.options else [])]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def offered_models(settings: Settings) -> dict[str, Bundle]:
@@ -43,17 +50,27 @@ def offered_models(settings: Settings) -> dict[str, Bundle]:
     return {bundle.card.name: bundle for bundle in configured} | installed(settings.data_dir)
 
 
-def plan_for(settings: Settings, sender: str, via: str, tracer: str | None, choices: Choices) -> Plan:
+def traits_of(header: Header) -> Traits:
+    """Return what the rules may match in the header of a series' first frame."""
+    tracer = tracer_of(radiopharmaceutical(header)) or ""
+    return Traits(tracer, header.text("StationName"), header.text("SeriesDescription"))
+
+
+def plan_for(settings: Settings, sender: str, via: str, traits: Traits, choices: Choices) -> Plan:
     """Return the plan from the first rule that matches, and from the request's choices."""
-    rule = next((rule for rule in settings.rules if rule.matches(sender, via, tracer)), Rule())
+    rule = next((rule for rule in settings.rules if rule.matches(sender, via, traits)), Rule())
     model = _chosen_model(settings, choices.model) if choices.model else rule.model or settings.model
     card = find_bundle(model, settings.data_dir).card
-    if lacking := set(choices.outputs or ()) - set(card.outputs):
-        offer = ", ".join(card.outputs)
+    offered = (*card.outputs, "mu") if "sct" in card.outputs else card.outputs
+    if lacking := set(choices.outputs or ()) - set(offered):
+        offer = ", ".join(offered)
         raise Refusal("bad_option", f'Model {card.name} has no output "{min(lacking)}". Ask for some of: {offer}.')
-    outputs = tuple(output for output in card.outputs if output in (choices.outputs or rule.outputs))
+    outputs = tuple(output for output in offered if output in (choices.outputs or rule.outputs))
+    if rule.send_to and "qc" in rule.send:
+        outputs += ("qc",)
     sent: list[str] = sorted(set(rule.send) & set(outputs))
-    return Plan(model, card, outputs, choices.override, dict.fromkeys(rule.send_to, sent) if sent else {})
+    deliveries = dict.fromkeys(rule.send_to, sent) if sent else {}
+    return Plan(model, card, outputs, choices.override or rule.override, deliveries, choices.options)
 
 
 def _chosen_model(settings: Settings, name: str) -> str:
@@ -75,5 +92,5 @@ def check_models(settings: Settings) -> None:
     for index, rule in enumerate(settings.rules, 1):
         card = cards[rule.model or settings.model]
         named = {*(rule.outputs if "outputs" in rule.model_fields_set else ()), *(rule.send if rule.send_to else ())}
-        if lacking := named - set(card.outputs):
+        if lacking := named - {*card.outputs, "qc"}:
             raise mistake(f'rules[{index}]: model {card.name} makes no "{min(lacking)}"; take it out of the rule')

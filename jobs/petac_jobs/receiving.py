@@ -13,10 +13,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Instance, Series
-from petac_imaging.dicom.suv.tracer import radiopharmaceutical, tracer_of
 from petac_imaging.refusal import Refusal
-from petac_jobs import admission, states, superseding, versions
-from petac_jobs.plan import Choices, Plan, plan_for
+from petac_jobs import admission, patients, states, superseding, versions
+from petac_jobs.plan import Choices, Plan, plan_for, traits_of
+from petac_jobs.settings.schema import Traits
 from petac_jobs.site import OpenTransfer, Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
@@ -46,7 +46,7 @@ class Transfer:
         self._open = OpenTransfer(actor.name, time.time(), is_request=via == "stow")
         self._comparer = Comparer()
         self._job_ids: dict[str, str] = {}  # by series UID
-        self._plans: dict[str | None, Plan] = {}  # by tracer
+        self._plans: dict[Traits, Plan] = {}
 
     def __enter__(self) -> Self:
         self.site.open_transfers.add(self._open)
@@ -74,11 +74,11 @@ class Transfer:
                 queue_if_whole(self.site, job)
 
     def _plan(self, instance: Instance) -> Plan:
-        by_tracer = any(rule.tracer for rule in self.site.settings.rules)
-        tracer = tracer_of(radiopharmaceutical(versions.first_frame_header(instance))) if by_tracer else None
-        if tracer not in self._plans:
-            self._plans[tracer] = plan_for(self.site.settings, self.actor.name, self.via, tracer, Choices())
-        return self._plans[tracer]
+        by_header = any(rule.tracer or rule.station or rule.description for rule in self.site.settings.rules)
+        traits = traits_of(versions.first_frame_header(instance)) if by_header else Traits()
+        if traits not in self._plans:
+            self._plans[traits] = plan_for(self.site.settings, self.actor.name, self.via, traits, Choices())
+        return self._plans[traits]
 
     def _add_new_slice(self, instalment: _Instalment) -> Job | None:
         """Take the usual slice, a new one for the series' only job, without loading the rows of the others."""
@@ -125,6 +125,7 @@ class Transfer:
         if change:
             job.study_uid, job.label = instalment.last.study_uid, instalment.last.series_label
             job.expected = instalment.last.expected_images
+            patients.note(job, instalment.last)
         self._record(session, job, instalment, newest, version.members.keys() - {member.name for member in before})
         for other in filter(_is_routed, jobs):
             if other is not base and self._is_corrected(session, other, instalment):
@@ -151,7 +152,9 @@ class Transfer:
                 return base  # cancelled during this transfer: the images are kept, for a retry
             # A job that has failed is not run again for each further repeat.
             has_just_failed = base.status == Status.FAILED and base.heard_at is not None
-            if not change and (has_just_failed or admission.is_reusable(site, base)):
+            # Nor is one that sends its picture, or a PACS that forwards the study for each new image would never stop.
+            has_picture = "qc" in base.report.get("outputs", {}) and base.status == Status.FAILED
+            if not change and (has_just_failed or has_picture or admission.is_reusable(site, base)):
                 return base
             if _may_reopen(session, base, change):
                 if base.status != Status.RECEIVING:

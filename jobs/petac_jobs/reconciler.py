@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import ColumnElement, false, or_, select, update
 
-from petac_jobs import leases, receiving, retention
+from petac_jobs import leases, patients, receiving, retention
 from petac_jobs.logs import log
 from petac_jobs.site import Site
 from petac_jobs.store.tables import Job, Status
@@ -34,6 +34,7 @@ class Reconciler:
         if now > self.next_sweep:
             self.next_sweep = now + SWEEP_S
             retention.sweep(self.site)
+            patients.note_older_jobs(self.site)
 
     def _note_open_transfers(self, now: float) -> None:
         """Count a sender as heard while it keeps a transfer open. Other gateways learn of that through the table."""

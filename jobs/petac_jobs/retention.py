@@ -29,6 +29,7 @@ def erase_expired(site: Site) -> None:
             control.erase(session, PETAC, job)
     for job in jobs:
         remove(site.folders.job(job.id))
+    site.db.overwrite_deleted()
 
 
 def sweep(site: Site) -> None:

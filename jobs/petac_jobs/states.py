@@ -41,6 +41,21 @@ def fail(job: Job, code: str, detail: str) -> None:
     _finish(job, Status.FAILED)
 
 
+def stop(job: Job, report: dict[str, Any]) -> None:
+    """End a job that a check has stopped. Its picture goes to the destinations that take `qc`."""
+    job.report = report
+    fail(job, report["stopped"]["code"], report["stopped"]["message"])
+    for delivery in undelivered(job):
+        if tells_of_stop(job, delivery):
+            dispatch(delivery)
+
+
+def tells_of_stop(job: Job, delivery: Delivery) -> bool:
+    """Return whether a check has stopped the job, and this delivery is to take the picture that says so."""
+    has_picture = "stopped" in job.report and "qc" in job.report["outputs"]
+    return has_picture and "qc" in delivery.outputs and not job.superseded_by
+
+
 def cancel(job: Job) -> None:
     """End a job without a result."""
     _finish(job, Status.CANCELLED)
@@ -67,9 +82,10 @@ def _restart(job: Job, status: Status) -> None:
     job.status, job.due_at, job.attempts = status, time.time(), 0
     job.lease = job.worker = job.error_code = job.error_detail = None
     job.started_at = job.finished_at = None
-    job.progress, job.report = {}, {}
-    for delivery in undelivered(job):
+    # Of a stopped scan only the picture was delivered, so the series of a later run must still go.
+    for delivery in job.deliveries if "stopped" in job.report else undelivered(job):
         delivery.status, delivery.detail = DeliveryStatus.WAITING, None
+    job.progress, job.report = {}, {}
 
 
 def _finish(job: Job, status: Status) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from petac_jobs import states
 from petac_jobs.site import Site
 from petac_jobs.store import audit
-from petac_jobs.store.tables import UNFINISHED, Job, Status
+from petac_jobs.store.tables import UNFINISHED, Job
 
 _OF_SERIES = select(Job).where(Job.series_uid == bindparam("series_uid")).order_by(Job.number)
 _CURRENT = _OF_SERIES.where(~Job.erased, Job.superseded_by.is_(None))
@@ -86,7 +86,7 @@ def superseded_series(session: Session, jobs: Iterable[Job]) -> dict[str, list[S
     query = select(Job).where(Job.series_uid.in_({job.series_uid for job in jobs}), Job.superseded_by.is_not(None))
     for old in session.scalars(query.order_by(Job.number)).all():
         new = session.scalars(select(Job).filter_by(id=old.superseded_by)).one()
-        outputs = new.report["outputs"].values() if new.status == Status.SUCCEEDED else ()
+        outputs = new.report.get("outputs", {}).values()
         still_right = {output["series_uid"] for output in outputs}  # a resend that changed nothing has the same UIDs
         held = [
             SupersededSeries(delivery.destination, series_uid, images, old.id)

@@ -2,13 +2,14 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from petac_jobs.queue.broker import Announcer
 from petac_jobs.site import Site
 from petac_service import metrics, probes, web
 from petac_service.access import session
 from petac_service.access.guard import Guard
+from petac_service.access.roles import authorize
 from petac_service.access.tokens import Keyring
 from petac_service.dicomweb import qido, stow, wado
 from petac_service.problems import add_problem_handlers
@@ -18,7 +19,9 @@ from petac_service.rest import jobs, records, results
 def create_app(site: Site) -> FastAPI:
     """Build the application with every route, behind the guard."""
     # FastAPI's own /docs would load its scripts from a CDN.
-    app = FastAPI(title="petac", version=version("petac"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="petac", version=version("petac"), docs_url=None, redoc_url=None, dependencies=[Depends(authorize)]
+    )
     app.state.site, app.state.keyring, app.state.announcer = site, Keyring(site), Announcer(site)
     app.add_middleware(Guard, keyring=app.state.keyring)
     add_problem_handlers(app)

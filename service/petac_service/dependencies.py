@@ -1,8 +1,12 @@
 """The dependencies that FastAPI gives to routes: the site, who is asking, and the job that a URL names."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Depends, Request
+from sqlalchemy import ColumnElement
+from sqlalchemy.exc import OperationalError
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.control import find_job, require_images
@@ -10,6 +14,9 @@ from petac_jobs.site import Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.tables import Job, Status
+from petac_service.access.roles import visible_jobs
+
+JOBS_NAMED = 25  # in the audit entry of a search
 
 
 async def _site(request: Request) -> Site:
@@ -20,8 +27,14 @@ async def _actor(request: Request) -> Actor:
     return request.state.actor
 
 
+async def _visible(request: Request) -> ColumnElement[bool]:
+    return visible_jobs(request.state.holder.name, request.state.holder.role)
+
+
 SiteDep = Annotated[Site, Depends(_site)]
 ActorDep = Annotated[Actor, Depends(_actor)]
+VisibleJobs = Annotated[ColumnElement[bool], Depends(_visible)]
+"""The condition for the jobs that the request's token sees. Every search must apply it."""
 
 
 def read_job(site: SiteDep, job_id: str) -> Job:
@@ -34,6 +47,28 @@ def note_fetch(site: Site, actor: Actor, job: Job) -> None:
     """Enter in the audit log that `actor` has fetched this job's images."""
     with site.db.write() as session:
         audit.record_once(session, actor, "fetched", job.id)
+
+
+def note_view(site: Site, actor: Actor, job: Job) -> None:
+    """Enter in the audit log that `actor` has looked at this job's record."""
+    _note_reading(site, actor, "viewed", job.id, "")
+
+
+def note_search(site: Site, actor: Actor, via: str, keys: Iterable[str], job_ids: Sequence[str]) -> None:
+    """Enter a search in the audit log: by which keys, and which jobs it showed, but never what it looked for."""
+    ids = list(dict.fromkeys(job_ids))
+    more = f" and {len(ids) - JOBS_NAMED} more" if ids[JOBS_NAMED:] else ""
+    found = f"found {' '.join(ids[:JOBS_NAMED]) or 'nothing'}{more}"
+    _note_reading(site, actor, "searched", None, f"{via}, by {' '.join(sorted(keys)) or 'no key'}, {found}")
+
+
+def _note_reading(site: Site, actor: Actor, action: str, job_id: str | None, detail: str) -> None:
+    with site.db.read() as session:  # a page that polls must not take the write lock each time
+        if audit.is_recent(session, actor, action, job_id, detail):
+            return
+    # On a full disk the entry reaches only the log, since an administrator must still find the jobs to delete.
+    with suppress(OperationalError), site.db.write() as session:
+        audit.record_once(session, actor, action, job_id, detail)
 
 
 def is_on_disk(site: Site, job: Job) -> bool:

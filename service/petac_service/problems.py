@@ -20,6 +20,7 @@ STATUS_BY_CODE = {
     "bad_request": 400,
     "unauthorized": 401,
     "cross_site": 403,
+    "forbidden": 403,
     "job_not_found": 404,
     "not_found": 404,
     "not_acceptable": 406,
@@ -69,7 +70,8 @@ def add_problem_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        causes = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+        unknown = {"extra_forbidden": "there is no such filter; /docs lists them"}
+        causes = "; ".join(f"{each['loc'][-1]}: {unknown.get(each['type'], each['msg'])}" for each in error.errors())
         return problem(Refusal("bad_request", f"{causes}."))
 
     @app.exception_handler(HTTPException)

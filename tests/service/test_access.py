@@ -1,13 +1,22 @@
 import re
 import stat
+from collections import defaultdict
+from copy import copy
 
 import httpx
+import pydicom
 import pytest
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
+from petac_jobs.receiving import Transfer
+from petac_jobs.store.audit import Actor
+from petac_service.access.roles import ROUTES, Role
+from petac_service.access.tokens import add_token, replace_token
+from petac_service.uploads.pushed import examine, take_pushed
 from tests.support.command_line import run_petac
 from tests.support.gateway import TOKEN
+from tests.support.tiny_scans import tiny_scan
 
 OPEN = {("GET", "/healthz"), ("GET", "/readyz"), ("GET", "/"), ("GET", "/docs")}
 
@@ -38,6 +47,74 @@ def test_every_route_but_the_probes_and_static_files_refuses_a_missing_or_wrong_
     assert stranger.get("/v1/jobs", auth=("anyone", TOKEN)).status_code == 200
 
 
+def as_token(local, name, role=Role.SENDER):
+    """The same site, called with a new token."""
+    other = copy(local)
+    other.client = TestClient(local.app, headers=bearer(add_token(local.site, Actor("test"), name, role)))
+    return other
+
+
+def test_every_route_has_a_role_and_none_gives_away_or_changes_another_senders_job(local, scan):
+    closed = {f"{method} {path}" for method, path in routes(local.app) if (method, path) not in OPEN}
+    closed = {route for route in closed if " /static" not in route and not route.startswith("HEAD")}
+    assert closed <= set().union(*ROUTES.values())
+    owner, sender, reader = as_token(local, "owner"), as_token(local, "other"), as_token(local, "dr", Role.READER)
+    job_id = owner.upload(scan).json()["id"]
+    local.work()
+    image = pydicom.dcmread(local.site.folders.instances(job_id, "ac")[0])
+    uids = {"study": image.StudyInstanceUID, "series": image.SeriesInstanceUID, "instance": image.SOPInstanceUID}
+    telling = re.compile("|".join([job_id, *uids.values()]))
+
+    def ask(who, route):
+        method, path = route.split()
+        query = {"job": job_id} if path.startswith("/v1/comparisons") else {}
+        return who.client.request(method, path.format_map(defaultdict(lambda: "ac", uids, job_id=job_id)), params=query)
+
+    for route in sorted(closed):
+        reply = ask(sender, route)
+        assert not telling.search(reply.text), route
+        if route not in ROUTES[Role.SENDER]:
+            assert reply.status_code == 403, route
+        elif route.startswith(("GET /v1/comparisons", "GET /dicomweb/studies/")) or "{job_id}" in route:
+            assert reply.status_code == 404 or reply.json() == [], route
+        if route in ROUTES[Role.ADMINISTRATOR] or re.match(r"(POST|DELETE) /v1/jobs/{", route):
+            assert ask(reader, route).json()["code"] == "forbidden", route
+        elif re.match(r"GET /(dicomweb|v1/jobs)(?!.*layers)", route):
+            for reply in (ask(reader, route), ask(owner, route)):
+                assert reply.status_code == 200 and len(reply.content) > 100, route
+    assert owner.client.delete(f"/v1/jobs/{job_id}").status_code == 204
+
+
+def test_a_shared_job_is_seen_by_both_senders_and_an_ae_title_is_no_token(local, scan, tmp_path):
+    first, second = as_token(local, "first"), as_token(local, "SCANNER")
+    job_id = first.upload(scan).json()["id"]
+    assert second.upload(scan).json()["id"] == second.job(job_id)["id"] == job_id
+    assert [one.client.delete(f"/v1/jobs/{job_id}").status_code for one in (first, second)] == [403, 403]
+    with Transfer(local.site, Actor("SCANNER"), "c-store") as transfer:
+        take_pushed(transfer, [examine(file) for file in tiny_scan(tmp_path / "pushed")])
+    assert (len(local.jobs()), [job["id"] for job in second.jobs()]) == (2, [job_id])
+
+
+def test_a_token_is_replaced_without_a_gap(local, scan):
+    def token(*arguments):
+        return run_petac("token", *arguments, "--data-dir", local.site.settings.data_dir)[1].strip()
+
+    def roles(*secrets):
+        return [local.client.get("/v1/session", headers=bearer(one)).json().get("role") for one in secrets]
+
+    old = token("add", "pacs", "--role", "reader")
+    local.stow(scan, **bearer(old))
+    new = token("replace", "pacs")
+    assert roles(old, new) == ["reader", "reader"]
+    assert ["replaced, ends" in line for line in token("list").splitlines()] == [True, False]
+    token("revoke", "pacs", "--replaced")
+    assert roles(old, new) == [None, "reader"]
+    newest = replace_token(local.site, Actor("test"), "pacs", 0, Role.SENDER)
+    assert roles(new, newest) == [None, "sender"]
+    assert len(local.client.get("/v1/jobs", headers=bearer(newest)).json()["jobs"]) == 1
+    assert "No token is named" in token("replace", "nobody")
+
+
 def test_a_token_is_made_at_the_first_start_and_only_its_owner_can_read_the_data(make_site):
     local = make_site(token=None)
     folder = local.site.settings.data_dir
@@ -57,7 +134,7 @@ def test_a_named_token_works_until_it_is_revoked_and_so_does_its_session(local, 
     assert local.jobs()[0]["sender"] == "pacs"
     browser = TestClient(local.app)
     browser.post("/v1/session", headers=bearer(token))
-    assert browser.get("/v1/session").json() == {"name": "pacs"}
+    assert browser.get("/v1/session").json() == {"name": "pacs", "role": "sender"}
     assert run_petac("token", "revoke", "pacs", "--data-dir", folder)[0] == 0
     assert local.stow(scan, **bearer(token)).status_code == browser.get("/v1/session").status_code == 401
 

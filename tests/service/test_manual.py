@@ -16,6 +16,7 @@ import pytest
 from petac_jobs.settings.loading import load_settings
 from petac_jobs.settings.schema import Destination, DicomPort, Rule, Settings
 from petac_jobs.store.audit import Actor
+from petac_service.access.roles import Role
 from petac_service.access.tokens import add_token
 from tests.support.bundles import tiny_bundle
 from tests.support.gateway import TOKEN, Gateway, plain_environment, zipped
@@ -112,14 +113,14 @@ def test_a_backup_is_restored_as_the_manual_says(tmp_path, scan, tiny_model, pos
         with site(tmp_path / "old", old_url) as old:
             job_id = old.upload(scan).json()["id"]
             old.work()
-            token = add_token(old.site, Actor("test"), "pacs")
-            before = [old.client.get(route).json() for route in ("/v1/jobs", "/v1/audit", "/v1/models")]
+            token = add_token(old.site, Actor("test"), "pacs", Role.ADMINISTRATOR)
+            before = {route: old.client.get(route).json() for route in ("/v1/jobs", "/v1/models", "/v1/audit")}
         run(pack + dump * postgres, tmp_path / "old", old_url)
         run(unpack + load * postgres, tmp_path / "new", new_url)
         assert not list((tmp_path / "new").rglob("*.dcm"))
         with site(tmp_path / "new", new_url) as new:
             new.client.headers["Authorization"] = f"Bearer {token}"
-            assert [new.client.get(route).json() for route in ("/v1/jobs", "/v1/audit", "/v1/models")] == before
+            assert {route: new.client.get(route).json() for route in reversed(before)} == before  # a search is audited
             assert new.client.get(f"/v1/jobs/{job_id}/result").status_code == 410
             assert new.upload(tiny_scan(tmp_path / "later")).status_code == 202
 

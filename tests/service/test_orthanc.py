@@ -1,10 +1,12 @@
 """A real PACS sends the real study, and gets the results back."""
 
+import json
 import subprocess
+import sys
 
 import pytest
 
-from tests.support.gateway import TOKEN, Gateway, zipped
+from tests.support.gateway import TOKEN, Gateway, plain_environment, zipped
 from tests.support.namespace import Namespace
 from tests.support.orthanc import DICOM_PORT, HTTP_PORT, Orthanc
 from tests.support.processes import dcmtk
@@ -31,6 +33,16 @@ def orthanc(namespace, shared_data, tmp_path_factory):
     with Orthanc(tmp_path_factory.mktemp("orthanc"), namespace, **KNOWS_PETAC) as orthanc:
         orthanc.post("/instances", content=zipped((shared_data / "acrin-042").glob("*/*")))
         yield orthanc
+
+
+def test_ping_tells_orthanc_from_a_wrong_address(namespace, orthanc):
+    destinations = {way: destination for way, (_, destination) in WAYS.items()}
+    destinations["wrong"] = {"url": f"http://127.0.0.1:{HTTP_PORT}/dicomweb"}
+    rules = [{"send_to": list(destinations), "send": ["sct", "ac", "qc"]}]
+    variables = plain_environment(PETAC_DESTINATIONS=json.dumps(destinations), PETAC_RULES=json.dumps(rules))
+    ping = [*namespace.prefix, sys.executable, "-m", "petac", "ping"]
+    said = subprocess.run(ping, env=variables, capture_output=True, text=True).stdout
+    assert [line.split(".")[0] for line in said.splitlines()] == ["stow: OK", "c-store: OK", "wrong: FAILED"], said
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -142,7 +142,7 @@ def test_delete_erases_the_images_and_the_audit_log_tells_who_did_what(local, sc
     assert local.client.get(f"/v1/jobs/{job_id}/result").status_code == 410
     entries = local.client.get("/v1/audit", params={"job": job_id}).json()["entries"]
     assert [(entry["who"], entry["action"]) for entry in entries] == [
-        ("admin", a) for a in ("deleted", "fetched", "sent")
+        ("admin", a) for a in ("viewed", "deleted", "fetched", "sent")
     ]
     assert "Phantom^" not in json.dumps(entries)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import petac
+from petac_jobs.patients import note_older_jobs
 from petac_training.cohort import read_cohort
 from tests.support.archives import StowArchive
 from tests.support.local_site import LocalSite
@@ -61,9 +62,16 @@ def test_jobs_tokens_and_the_audit_log_read_as_they_did(upgraded, expected):
         job = expected["jobs"][name]
         assert known_part(upgraded.job(job["id"]), job) == job
     assert upgraded.job(expected["jobs"]["erased"]["id"])["erased"]
-    assert upgraded.client.get("/v1/audit").json()["entries"] == expected["audit"]
+    entries = upgraded.client.get("/v1/audit").json()["entries"]
+    assert [entry for entry in entries if entry["action"] not in ("viewed", "searched")] == expected["audit"]
+    note_older_jobs(upgraded.site)
+    patients = {name: upgraded.job(job["id"])["patient_id"] for name, job in expected["jobs"].items()}
+    assert patients["erased"] is None
+    assert expected["jobs"]["succeeded"]["id"] in [
+        job["id"] for job in upgraded.jobs(patient=patients["succeeded"] or "")
+    ]
     named = upgraded.client.get("/v1/session", headers={"Authorization": f"Bearer {expected['token']}"})
-    assert named.json() == {"name": "pacs"}
+    assert named.json() == {"name": "pacs", "role": "administrator"}
 
     result = upgraded.result(expected["jobs"]["succeeded"]["id"])
     assert {name: hashlib.sha256(result.read(name)).hexdigest() for name in result.namelist()} == expected["result"]

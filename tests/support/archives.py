@@ -8,7 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import pydicom
-from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, PositronEmissionTomographyImageStorage
+from pydicom.uid import (
+    CTImageStorage,
+    ImplicitVRLittleEndian,
+    PositronEmissionTomographyImageStorage,
+    SecondaryCaptureImageStorage,
+)
 from pynetdicom import AE, evt
 
 from tests.support.processes import free_port
@@ -40,7 +45,7 @@ class CStoreArchive:
     def start(self):
         self.ae = AE("ARCHIVE")
         self.ae.require_called_aet = True
-        for sop_class in (CTImageStorage, PositronEmissionTomographyImageStorage):
+        for sop_class in (CTImageStorage, PositronEmissionTomographyImageStorage, SecondaryCaptureImageStorage):
             self.ae.add_supported_context(sop_class, ImplicitVRLittleEndian)  # all that an old archive may offer
         handlers = [(evt.EVT_C_STORE, self._store)]
         self.ae.start_server(("127.0.0.1", self.port), block=False, ssl_context=self.tls, evt_handlers=handlers)

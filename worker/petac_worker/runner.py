@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy.exc import OperationalError
 
-from petac_imaging.dicom import choose_nac, find_series
+from petac_imaging.dicom import Supplied, choose_nac, find_series
 from petac_imaging.refusal import Refusal
 from petac_jobs import leases, states, superseding
 from petac_jobs.leases import OUT_OF_MEMORY, LeaseLost
@@ -23,9 +23,10 @@ from petac_jobs.store.tables import Job, Worker
 from petac_models.bundles.registry import find_bundle
 from petac_models.correction import Stopped
 from petac_models.model import Model, load_model
-from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.options import MapOptions, Options
 from petac_worker.pipeline.output_folder import REPORT
 from petac_worker.pipeline.process import process
+from petac_worker.pipeline.qc import add_qc
 
 # onnxruntime and OpenVINO report a failed allocation as an error of their own, which only its text tells apart.
 _NO_MEMORY = re.compile(r"bad_alloc|bad allocation|failed to allocate|out of memory", re.IGNORECASE)
@@ -108,17 +109,27 @@ class Runner:
         job, folders = attempt.job, self.site.folders
         folders.input(job.id).stat()  # a data folder that is not mounted is no reason to refuse the scan
         series = choose_nac(find_series([folders.input(job.id)], attempt.report), job.series_uid)[0]
-        options = Options(outputs=tuple(job.requested), override=job.override)
+        series = series.supplied_with(Supplied(**job.options.get("supplied", {})))
+        options = Options(
+            outputs=tuple(name for name in job.requested if name != "qc"),
+            ct_grid=job.options.get("ct_grid", "pet"),
+            override=job.override,
+            mu=MapOptions(**job.options.get("mu", {})),
+        )
         draft = folders.draft(job.id, str(job.lease))
         model = self.model(job.model)
         with self.site.db.read() as session:
             keys = superseding.delivered_keys(session, job.series_uid, model.card.sha256)
         try:
-            return process(
+            report = process(
                 series, model, draft, options, data_dir=folders.root, delivered_keys=keys, progress=attempt.report
             )
         except Stopped:
-            return json.loads((draft / REPORT).read_bytes())
+            report = json.loads((draft / REPORT).read_bytes())
+        if "qc" not in job.requested:
+            return report
+        key = report.get("key") or f"{job.content} {job.plan} {report['calibration']}"  # a stopped scan has no key
+        return add_qc(series, report, draft, key)
 
     def heartbeat(self) -> None:
         """Renew the lease, with the progress so far, and tell /readyz that this worker lives. Any thread may."""

@@ -6,19 +6,22 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 
+from pydicom.uid import CTImageStorage, PositronEmissionTomographyImageStorage, SecondaryCaptureImageStorage
 from sqlalchemy import select
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.connection import NO_ANSWER
-from petac_jobs.delivery.cstore import send_by_cstore
+from petac_jobs.delivery.cstore import check_by_cstore, send_by_cstore
 from petac_jobs.delivery.gate import reason_to_hold
-from petac_jobs.delivery.stow import send_by_stow
+from petac_jobs.delivery.stow import check_by_stow, send_by_stow
 from petac_jobs.logs import describe, log
+from petac_jobs.settings.schema import Settings
 from petac_jobs.site import Site
 from petac_jobs.store import audit
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job
 
 LONGEST_PAUSE_S = 600
+SOP_CLASSES = {"sct": CTImageStorage, "ac": PositronEmissionTomographyImageStorage, "qc": SecondaryCaptureImageStorage}
 
 
 class _Withdrawn(Exception):
@@ -62,7 +65,8 @@ class Courier:
             return DeliveryStatus.HELD, reason
         delivery.attempts += 1
         for name in delivery.outputs:
-            self._deliver_output(delivery, name)
+            if name == "qc" or "stopped" not in delivery.job.report:
+                self._deliver_output(delivery, name)
         return DeliveryStatus.DELIVERED, None
 
     def _deliver_output(self, delivery: Delivery, name: str) -> None:
@@ -127,6 +131,14 @@ class Courier:
 def _is_ours(delivery: Delivery, claimed: Delivery) -> bool:
     """Return whether the claim still holds. Whoever else touches a delivery sets a new status or a new time."""
     return (delivery.status, delivery.due_at) == (DeliveryStatus.PENDING, claimed.due_at)
+
+
+def check_destination(settings: Settings, name: str) -> str:
+    """Call a destination as a delivery would, without images, and return what that has shown. A fault is refused."""
+    if (destination := settings.destinations[name]).url:
+        return check_by_stow(destination)
+    sent = {output for rule in settings.rules if name in rule.send_to for output in rule.send}
+    return check_by_cstore(destination, settings.dicom.ae_title, sorted(SOP_CLASSES[output] for output in sent))
 
 
 def hold_orphans(site: Site) -> None:

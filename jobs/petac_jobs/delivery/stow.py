@@ -34,33 +34,57 @@ def multipart_related(files: Iterable[Path], part_type: str = "application/dicom
 
 def send_by_stow(destination: Destination, files: Sequence[Path], arrived: int) -> Generator[int, None, None]:
     """Send the files that follow the first `arrived`, and yield how many have arrived after each request."""
-    headers = {"Accept": "application/dicom+json"}
-    if destination.token:
-        headers["Authorization"] = f"Bearer {destination.token}"
-    # No proxy from the environment and no redirect: images go where the settings say, or nowhere.
-    with httpx.Client(
-        headers=headers,
-        auth=(destination.username, destination.password or "") if destination.username else None,
-        verify=client_context(destination),
-        trust_env=False,
-        timeout=httpx.Timeout(300, connect=10),
-    ) as client:
+    with _client(destination) as client:
         # A request that was stored in part is sent again whole.
         for first in range(arrived - arrived % IMAGES_PER_REQUEST, len(files), IMAGES_PER_REQUEST):
             some = files[first : first + IMAGES_PER_REQUEST]
-            content_type, body = multipart_related(some)
-            try:
-                reply = client.post(f"{destination.url}/studies", content=body, headers={"Content-Type": content_type})
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                raise Refusal("not_delivered", f"The destination could not be reached: {error!r}.") from None
-            except httpx.TransportError as error:
-                raise Refusal(NO_ANSWER, f"The destination did not answer: {error!r}.") from None
+            reply = _post(client, destination, some)
             confirmed = _confirmed(reply, len(some))
             yield first + confirmed
             if confirmed < len(some):
                 raise Refusal(
                     "not_delivered", f"The destination did not confirm every image (HTTP {reply.status_code})."
                 )
+
+
+def check_by_stow(destination: Destination) -> str:
+    """Make a request without images, and return what the answer has shown. A fault is refused."""
+    with _client(destination) as client:
+        reply = _post(client, destination, [])
+    status = reply.status_code
+    if status in (401, 403):
+        remedy = "Correct its token, or its username and password"
+    elif status < 500 and (status not in (200, 202, 204, 400, 409) or "html" in reply.headers.get("Content-Type", "")):
+        remedy = "That is no answer of a DICOMweb archive. Correct its url"
+    elif status >= 500:
+        remedy = "See its log. Some archives fail only on a request without images"
+    else:  # whether a request without images is an error, archives disagree
+        return f"It answers STOW-RS (HTTP {status} to a request without images)."
+    raise Refusal("not_delivered", f"The destination answered HTTP {status}. {remedy}.")
+
+
+def _client(destination: Destination) -> httpx.Client:
+    headers = {"Accept": "application/dicom+json"}
+    if destination.token:
+        headers["Authorization"] = f"Bearer {destination.token}"
+    # No proxy from the environment and no redirect: images go where the settings say, or nowhere.
+    return httpx.Client(
+        headers=headers,
+        auth=(destination.username, destination.password or "") if destination.username else None,
+        verify=client_context(destination),
+        trust_env=False,
+        timeout=httpx.Timeout(300, connect=10),
+    )
+
+
+def _post(client: httpx.Client, destination: Destination, files: Sequence[Path]) -> httpx.Response:
+    content_type, body = multipart_related(files)
+    try:
+        return client.post(f"{destination.url}/studies", content=body, headers={"Content-Type": content_type})
+    except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        raise Refusal("not_delivered", f"The destination could not be reached: {error!r}.") from None
+    except httpx.TransportError as error:
+        raise Refusal(NO_ANSWER, f"The destination did not answer: {error!r}.") from None
 
 
 def _confirmed(reply: httpx.Response, sent: int) -> int:

@@ -1,8 +1,10 @@
 """Every setting of the gateway and the workers, with its default and its checks."""
 
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
+from unicodedata import normalize
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -117,27 +119,49 @@ class Destination(Certified):
         return self.url.startswith("https:") if self.url else self.tls
 
 
+class Traits(NamedTuple):
+    """What a rule may match in a series' header."""
+
+    tracer: str = ""
+    station: str = ""
+    description: str = ""
+
+
 class Rule(Section):
     """The first rule that matches a series decides. A condition that is left out matches everything."""
 
     sender: str | None = None
     tracer: str | None = None
+    station: str | None = Field(None, min_length=1)
+    description: str | None = Field(None, min_length=1)
     via: list[Via] = ["stow", "c-store"]  # a trial upload on the web page must not land in the PACS
     model: str | None = None
     outputs: list[Output] = Field(["sct", "ac"], min_length=1)
     send_to: list[str] = []
-    send: list[Output] = Field(["ac"], min_length=1)
+    send: list[Literal["sct", "ac", "qc"]] = Field(["ac"], min_length=1)
+    override: bool = False
 
     @model_validator(mode="after")
     def _sends_what_it_makes(self) -> Self:
-        if self.send_to and (missing := set(self.send) - set(self.outputs)):
+        if self.send_to and (missing := set(self.send) - {*self.outputs, "qc"}):
             raise ValueError(f'"{min(missing)}" is sent but not made: add it to outputs, or set send without it')
         return self
 
-    def matches(self, sender: str, via: str, tracer: str | None) -> bool:
+    def matches(self, sender: str, via: str, traits: Traits) -> bool:
         """Return whether this rule applies to a series."""
-        same_tracer = self.tracer is None or self.tracer.casefold() == (tracer or "").casefold()
-        return via in self.via and self.sender in (None, sender) and same_tracer
+        same_tracer = self.tracer is None or self.tracer.casefold() == traits.tracer.casefold()
+        same_texts = _fits(traits.station, self.station) and _fits(traits.description, self.description)
+        return via in self.via and self.sender in (None, sender) and same_tracer and same_texts
+
+
+def _fits(text: str, pattern: str | None) -> bool:
+    """Match a whole text, with * and ? as in a DICOM query. Brackets are plain, since scanners write "[WB_NAC]"."""
+    return pattern is None or fnmatchcase(_plain(text), _plain(pattern).replace("[", "[[]"))
+
+
+def _plain(text: str) -> str:
+    """Return a text without the differences that cannot be seen, such as no-break spaces, and without case."""
+    return " ".join(normalize("NFKC", text).casefold().split())
 
 
 class Settings(Certified):
@@ -207,6 +231,10 @@ class Settings(Certified):
             if unknown := set(rule.send_to) - set(self.destinations):
                 name = min(unknown)
                 raise ValueError(f'rules[{index}].send_to: "{name}" is no destination; add [destinations.{name}]')
+            if rule.override and (clinical := [one for one in rule.send_to if not self.destinations[one].research]):
+                raise ValueError(
+                    f'rules[{index}].override: "{clinical[0]}" is no research destination; take it out of this rule'
+                )
         if unused := set(self.destinations).difference(*(rule.send_to for rule in self.rules)):
             name = min(unused)
             raise ValueError(f'destinations.{name}: nothing is sent there; add [[rules]] with send_to = ["{name}"]')

@@ -1,4 +1,4 @@
-"""Who sent, fetched and deleted what. Entries name jobs and UIDs, never patients."""
+"""Who sent, searched, viewed, fetched and deleted what. Entries name jobs and UIDs, never patients."""
 
 import time
 from dataclasses import dataclass
@@ -30,13 +30,18 @@ def record(session: Session, actor: Actor, action: str, job_id: str | None = Non
     log(action, job=job_id, who=actor.name, detail=detail)
 
 
-def record_once(session: Session, actor: Actor, action: str, job_id: str, detail: str = "") -> None:
+def record_once(session: Session, actor: Actor, action: str, job_id: str | None, detail: str = "") -> None:
     """Add an entry unless the last ten minutes have the same one. This is for what happens slice by slice."""
+    if not is_recent(session, actor, action, job_id, detail):
+        record(session, actor, action, job_id, detail)
+
+
+def is_recent(session: Session, actor: Actor, action: str, job_id: str | None, detail: str) -> bool:
+    """Return whether the last ten minutes have this entry."""
     same = select(AuditEntry.number).filter_by(
         job_id=job_id, who=actor.name, address=actor.address, action=action, detail=detail
     )
-    if session.scalar(same.where(AuditEntry.at > time.time() - 600).limit(1)) is None:
-        record(session, actor, action, job_id, detail)
+    return session.scalar(same.where(AuditEntry.at > time.time() - 600).limit(1)) is not None
 
 
 def has(session: Session, action: str, job_id: str) -> bool:

@@ -65,6 +65,12 @@ class Job(Base):
     label: Mapped[str]
     sender: Mapped[str]
     via: Mapped[str]
+    # `petac_jobs.patients` fills these five in, and clears them when the job is erased.
+    patient_id: Mapped[str | None]
+    patient_name: Mapped[str | None]
+    patient_words: Mapped[str | None]  # the name as it is searched
+    accession: Mapped[str | None]
+    study_date: Mapped[str | None]  # YYYY-MM-DD
     received: Mapped[int] = mapped_column(default=0)
     expected: Mapped[int | None]
     least_slices: Mapped[int] = mapped_column(default=0)  # those of an earlier version that no count vouched for
@@ -81,6 +87,7 @@ class Job(Base):
     model_sha256: Mapped[str]
     requested: Mapped[list[str]]
     override: Mapped[bool]
+    options: Mapped[dict[str, Any]] = mapped_column(default=dict)  # see `petac_jobs.plan.Choices`
 
     attempts: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]
@@ -150,6 +157,7 @@ class Token(Base):
     sha256: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     kind: Mapped[str]  # "token", a one-use sign-in "code", or a browser's "session"
+    role: Mapped[str] = mapped_column(default="sender")  # a code or a session has that of its parent instead
     parent: Mapped[str | None]  # the hash of the token that a code or a session stands for
     created_at: Mapped[float]
     expires_at: Mapped[float | None]
@@ -159,11 +167,12 @@ class AuditEntry(Base):
     """Who did what to which job."""
 
     __tablename__ = "audit"
+    __table_args__ = (Index("audit_by_job", "job_id", "at"),)
 
     number: Mapped[int] = mapped_column(primary_key=True)
     at: Mapped[float]
     who: Mapped[str]
     address: Mapped[str]
     action: Mapped[str]
-    job_id: Mapped[str | None] = mapped_column(index=True)
+    job_id: Mapped[str | None]
     detail: Mapped[str]

@@ -18,13 +18,13 @@ def sign_in(request: Request, response: Response, site: SiteDep, actor: ActorDep
     response.set_cookie(COOKIE, secret, LIFETIME_S["session"], httponly=True, samesite="strict", secure=secure)
     with site.db.write() as session:
         audit.record(session, actor, "signed in")
-    return {"name": actor.name}
+    return who_am_i(request)
 
 
 @router.get(SESSION_PATH)
-def who_am_i(actor: ActorDep) -> dict[str, str]:
-    """Returns the name of the request's token."""
-    return {"name": actor.name}
+def who_am_i(request: Request) -> dict[str, str]:
+    """Returns the name and role of the request's token."""
+    return {"name": request.state.holder.name, "role": request.state.holder.role}
 
 
 @router.delete(SESSION_PATH, status_code=204)

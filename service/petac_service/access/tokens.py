@@ -19,6 +19,7 @@ from petac_jobs.site import Site
 from petac_jobs.store import audit
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.tables import Token
+from petac_service.access.roles import Role
 
 ADMIN = "admin"
 LIFETIME_S = {"code": 86_400, "session": 7 * 86_400}
@@ -29,6 +30,7 @@ class Holder:
     """Whose token a request came with."""
 
     name: str
+    role: Role
     token_sha256: str  # of the token itself, where a code or a session stood in for it
 
 
@@ -62,7 +64,7 @@ class Keyring:
 
     def __init__(self, site: Site) -> None:
         self.site = site
-        self.admin = Holder(ADMIN, digest(admin_token(site)))
+        self.admin = Holder(ADMIN, Role.ADMINISTRATOR, digest(admin_token(site)))
 
     def holder(self, secret: str, kind: str = "token") -> Holder | None:
         """Return whose secret this is, or None if it is unknown, expired or of another kind."""
@@ -100,38 +102,61 @@ class Keyring:
             return None
         if entry.parent == self.admin.token_sha256:
             return self.admin
-        return self._look_up(session, entry.parent, "token") if entry.parent else Holder(entry.name, sha256)
+        if entry.parent:
+            return self._look_up(session, entry.parent, "token")
+        return Holder(entry.name, Role(entry.role), sha256)
 
 
-def add_token(site: Site, actor: Actor, name: str) -> str:
+def add_token(site: Site, actor: Actor, name: str, role: Role = Role.SENDER) -> str:
     """Make a named token and return its secret, which is not stored."""
     if not re.fullmatch(r"[\w.@-]{1,64}", name):
         raise Refusal("bad_name", "A token's name has up to 64 letters, digits or any of . @ _ -, and no spaces.")
     secret = _new_secret()
     with site.db.write() as session:
         if name in (ADMIN, audit.PETAC.name) or session.scalar(select(Token).filter_by(name=name, kind="token")):
-            raise Refusal("token_exists", f"The name {name} is taken. Choose another, or revoke that token first.")
-        session.add(Token(sha256=digest(secret), name=name, kind="token", created_at=time.time()))
-        audit.record(session, actor, "token added", detail=name)
+            raise Refusal("token_exists", f"The name {name} is taken. Choose another, or use `petac token replace`.")
+        session.add(Token(sha256=digest(secret), name=name, kind="token", role=role, created_at=time.time()))
+        audit.record(session, actor, "token added", detail=f"{name}, {role}")
+    return secret
+
+
+def replace_token(site: Site, actor: Actor, name: str, overlap_s: float, role: Role | None = None) -> str:
+    """Give a name a new secret and return it. The former ones keep their role, and work for `overlap_s` more."""
+    secret, now = _new_secret(), time.time()
+    with site.db.write() as session:
+        former = _tokens_named(site, session, name)
+        role = role or Role(former[-1].role)
+        for token in former:
+            token.expires_at = min(token.expires_at or float("inf"), now + overlap_s)
+        session.add(Token(sha256=digest(secret), name=name, kind="token", role=role, created_at=now))
+        audit.record(session, actor, "token replaced", detail=f"{name}, {role}")
     return secret
 
 
 def named_tokens(site: Site) -> Sequence[Token]:
-    """Return the tokens that `add_token` made, by name."""
+    """Return the tokens that `add_token` and `replace_token` made and that still work, by name."""
+    valid = select(Token).filter_by(kind="token").where(Token.expires_at.is_(None) | (Token.expires_at > time.time()))
     with site.db.read() as session:
-        return session.scalars(select(Token).filter_by(kind="token").order_by(Token.name)).all()
+        return session.scalars(valid.order_by(Token.name, Token.created_at)).all()
 
 
-def revoke_token(site: Site, actor: Actor, name: str) -> None:
-    """Delete a named token, with its sign-in codes and sessions."""
+def revoke_token(site: Site, actor: Actor, name: str, only_replaced: bool = False) -> None:
+    """Delete a name's tokens, or only those that have been replaced, with their sign-in codes and sessions."""
+    with site.db.write() as session:
+        tokens = _tokens_named(site, session, name)
+        ended = [token.sha256 for token in tokens if token.expires_at or not only_replaced]
+        session.execute(delete(Token).where(Token.sha256.in_(ended) | Token.parent.in_(ended)))
+        audit.record(session, actor, "token revoked", detail=f"{name}, replaced" if only_replaced else name)
+
+
+def _tokens_named(site: Site, session: Session, name: str) -> Sequence[Token]:
+    """Return a name's tokens, oldest first, or refuse."""
     if name == ADMIN:
         remedy = f"Change PETAC_TOKEN or delete {token_file(site)}, then restart the gateway."
-        raise Refusal("admin_token", f"The {ADMIN} token is replaced, not revoked. {remedy}")
-    with site.db.write() as session:
-        if session.scalar(select(Token).filter_by(name=name).limit(1)) is None:
-            raise Refusal("not_found", f"No token is named {name}. See `petac token list`.")
-        session.execute(delete(Token).filter_by(name=name))
-        audit.record(session, actor, "token revoked", detail=name)
+        raise Refusal("admin_token", f"The {ADMIN} token is not changed by this command. {remedy}")
+    if tokens := session.scalars(select(Token).filter_by(name=name, kind="token").order_by(Token.created_at)).all():
+        return tokens
+    raise Refusal("not_found", f"No token is named {name}. See `petac token list`.")
 
 
 def _new_secret() -> str:

@@ -11,7 +11,7 @@ from pydicom import Dataset
 from pydicom.datadict import keyword_for_tag, tag_for_keyword
 
 from petac_imaging.refusal import Refusal
-from petac_service.dependencies import SiteDep
+from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_search
 from petac_service.dicomweb.replies import json_reply
 from petac_service.dicomweb.results import ResultSeries, header, result_series
 
@@ -23,6 +23,7 @@ STUDY = [
 ]
 SERIES = [*STUDY, "SeriesInstanceUID", "Modality", "SeriesNumber", "SeriesDescription", "SeriesDate", "SeriesTime"]
 INSTANCE = [*SERIES, "SOPClassUID", "SOPInstanceUID", "InstanceNumber", "Rows", "Columns", "BitsAllocated"]
+MODALITIES = {"sct": "CT", "ac": "PT", "qc": "OT"}
 CONTROLS = ("limit", "offset", "includefield", "fuzzymatching")
 
 
@@ -33,6 +34,8 @@ class Search:
         self,
         request: Request,
         site: SiteDep,
+        actor: ActorDep,
+        visible: VisibleJobs,
         limit: Annotated[int, Query(ge=0, lt=2**31)] = 2**31 - 1,
         offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     ) -> None:
@@ -40,14 +43,19 @@ class Search:
         self.keys = {_keyword(key): value for key, value in query.items() if key not in CONTROLS}
         included = [key for keys in query.getlist("includefield") for key in keys.split(",") if key != "all"]
         self.keywords = [*self.keys, *map(_keyword, included)]
-        self.series = result_series(site, path.get("study"), path.get("series"))
+        self.series = list(result_series(site, visible, path.get("study"), path.get("series")))
+        self.site, self.actor, self.asked = site, actor, [*path, *(key for key, value in self.keys.items() if value)]
         self.window = offset, offset + limit
         self.root = f"{request.base_url}dicomweb"
 
     def reply(self, candidates: Iterable[Dataset]) -> Response:
         """Answer with the requested page of the candidates that match every key."""
         found = (each for each in candidates if all(_matches(each, *key) for key in self.keys.items()))
-        return json_reply(list(islice(found, *self.window)))
+        shown = list(islice(found, *self.window))
+        uids = {each.get("SeriesInstanceUID") or each.StudyInstanceUID for each in shown}
+        job_ids = [series.job.id for series in self.series if {series.uid, series.job.study_uid} & uids]
+        note_search(self.site, self.actor, "dicomweb", self.asked, job_ids)
+        return json_reply(shown)
 
 
 SearchDep = Annotated[Search, Depends()]
@@ -96,7 +104,7 @@ def search_instances(search: SearchDep) -> Response:
 def _study(search: Search, members: list[ResultSeries]) -> Iterator[Dataset]:
     for file in members[0].files[:1]:
         found = header(file, STUDY + search.keywords)
-        found.ModalitiesInStudy = sorted({"CT" if series.output == "sct" else "PT" for series in members})
+        found.ModalitiesInStudy = sorted({MODALITIES[series.output] for series in members})
         found.NumberOfStudyRelatedSeries = len(members)
         found.NumberOfStudyRelatedInstances = sum(series.count for series in members)
         found.RetrieveURL = f"{search.root}/studies/{found.StudyInstanceUID}"

@@ -19,7 +19,7 @@ from petac_service.dependencies import is_on_disk
 
 @dataclass(frozen=True)
 class ResultSeries:
-    """One output of a job, "sct" or "ac"."""
+    """One output of a job, "sct", "ac" or "qc"."""
 
     site: Site
     job: Job
@@ -49,18 +49,21 @@ class ResultSeries:
         ]
 
 
-def result_series(site: Site, study: str | None = None, series: str | None = None) -> Iterator[ResultSeries]:
+def result_series(
+    site: Site, visible: ColumnElement[bool], study: str | None = None, series: str | None = None
+) -> Iterator[ResultSeries]:
     """Yield the series that can be fetched, newest first. One that two jobs made, from one scan, comes once."""
     seen = set()
-    for result in _listed(site, study, series, ~Job.erased, Job.superseded_by.is_(None)):
+    for result in _listed(site, study, series, visible, ~Job.erased, Job.superseded_by.is_(None)):
         if result.uid not in seen and is_on_disk(site, result.job):
             seen.add(result.uid)
             yield result
 
 
-def is_gone(site: Site, study: str, series: str | None) -> bool:
+def is_gone(site: Site, visible: ColumnElement[bool], study: str, series: str | None) -> bool:
     """Return whether the job table knows results with these UIDs, and none of them can be fetched any more."""
-    return any(_listed(site, study, series)) and not any(one.files for one in result_series(site, study, series))
+    is_known = any(_listed(site, study, series, visible))
+    return is_known and not any(one.files for one in result_series(site, visible, study, series))
 
 
 def _listed(
@@ -70,7 +73,7 @@ def _listed(
     with site.db.read() as session:
         jobs = session.scalars(query.filter_by(study_uid=study.replace("\0", "")) if study else query).all()
     results = (ResultSeries(site, job, output) for job in jobs for output in job.report.get("outputs", ()))
-    return (result for result in results if series in (None, result.uid))
+    return (result for result in results if result.uid and series in (None, result.uid))  # `mu` is no series
 
 
 @lru_cache(8)  # some clients fetch a series one instance at a time

@@ -12,20 +12,20 @@ from pydicom.uid import ExplicitVRLittleEndian
 
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.stow import multipart_related
-from petac_service.dependencies import ActorDep, SiteDep, note_fetch
+from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_fetch
 from petac_service.dicomweb.replies import JSON
 from petac_service.dicomweb.results import header, is_gone, result_series
 
 router = APIRouter(prefix="/dicomweb/studies/{study}", tags=["dicomweb"])
 
 
-def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, study: str) -> list[Path]:
+def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, visible: VisibleJobs, study: str) -> list[Path]:
     instance, found = request.path_params.get("instance"), []
-    for series in result_series(site, study, request.path_params.get("series")):
+    for series in result_series(site, visible, study, request.path_params.get("series")):
         if files := series.files_of(instance) if instance else series.files:
             note_fetch(site, actor, series.job)
             found += files
-    if not found and is_gone(site, study, request.path_params.get("series")):
+    if not found and is_gone(site, visible, study, request.path_params.get("series")):
         raise Refusal("job_erased", "This result is erased or superseded. Search the study for a newer one.")
     if not found:
         raise Refusal("not_found", "petac has no result with these UIDs. What was sent to it cannot be fetched.")

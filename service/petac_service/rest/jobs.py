@@ -9,10 +9,11 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import JSONResponse
 
 from petac_jobs import control
-from petac_jobs.store.tables import UNFINISHED, Job, Status
-from petac_service.dependencies import ActorDep, SiteDep, read_job
+from petac_jobs.store.tables import UNFINISHED, Job
+from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_search, note_view, read_job
 from petac_service.problems import problem
-from petac_service.rest.paging import Before, Identifier, Limit, page
+from petac_service.rest.paging import page
+from petac_service.rest.search import JobFilters, JobSearch
 from petac_service.rest.views import JobView, View, job_views
 from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, received_form, submit_upload
 
@@ -26,6 +27,12 @@ class JobList(View):
 
     jobs: list[JobView]
     next: int | None
+
+
+class Retried(View):
+    """The ids of the jobs that were retried."""
+
+    retried: list[str]
 
 
 class Accepted(JobView):
@@ -48,29 +55,32 @@ async def create_job(request: Request, site: SiteDep, actor: ActorDep) -> JSONRe
 
 
 @router.get("")
-def list_jobs(
-    site: SiteDep,
-    status: Status | None = None,
-    study: Identifier = None,
-    series: Identifier = None,
-    limit: Limit = 50,
-    before: Before = None,
-) -> JobList:
-    """Lists jobs, newest first. `study` and `series` are the UIDs of what was sent."""
-    jobs, following = page(site, Job, limit, before, status=status, study_uid=study, series_uid=series)
+def list_jobs(site: SiteDep, actor: ActorDep, visible: VisibleJobs, search: Annotated[JobSearch, Query()]) -> JobList:
+    """Lists the jobs that meet every filter, newest first."""
+    conditions = search.conditions()
+    jobs, following = page(site, Job, search.limit, search.before, visible, *conditions.values())
+    note_search(site, actor, "rest", conditions, [job.id for job in jobs])
     return JobList(jobs=job_views(site, jobs), next=following)
 
 
+@router.post("/retry-held")
+def retry_held_jobs(site: SiteDep, actor: ActorDep, filters: Annotated[JobFilters, Query()]) -> Retried:
+    """Retries every job that has a held delivery and meets the filters."""
+    return Retried(retried=control.retry_held(site, actor, *filters.conditions().values()))
+
+
 @router.get("/{job_id}")
-async def get_job(site: SiteDep, job_id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobView:
+async def get_job(site: SiteDep, actor: ActorDep, job_id: str, wait: Annotated[float, Query(ge=0)] = 0) -> JobView:
     """Returns a job. With `wait`, it answers as soon as the job has ended, or after that many seconds."""
     started = time.monotonic()
+    job = await to_thread.run_sync(read_job, site, job_id)
+    await to_thread.run_sync(note_view, site, actor, job)
     while True:
-        job = await to_thread.run_sync(read_job, site, job_id)
         waited_s = time.monotonic() - started
         if job.status not in UNFINISHED or waited_s >= min(wait, LONGEST_WAIT_S):
             return (await to_thread.run_sync(job_views, site, [job]))[0]
         await anyio.sleep(min(POLL_S + waited_s / 100, 0.5))
+        job = await to_thread.run_sync(read_job, site, job_id)
 
 
 @router.post("/{job_id}/cancel")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import Query
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from petac_jobs.site import Site
 from petac_jobs.store.tables import AuditEntry, Job
@@ -15,10 +15,16 @@ Identifier = Annotated[str | None, Query(pattern=r"^[ -~]*$")]
 
 
 def page(
-    site: Site, table: type[Job] | type[AuditEntry], limit: int, before: int | None, **filters: str | None
+    site: Site,
+    table: type[Job] | type[AuditEntry],
+    limit: int,
+    before: int | None,
+    *conditions: ColumnElement[bool],
+    **filters: str | None,
 ) -> tuple[Sequence[Any], int | None]:
-    """Return one page of the rows that match `filters`, and the `before` that gives the next page, if there is one."""
-    query = select(table).filter_by(**{column: value for column, value in filters.items() if value is not None})
+    """Return one page of the rows that meet the conditions and filters, and the `before` of the next page, if any."""
+    given = {column: value for column, value in filters.items() if value is not None}
+    query = select(table).filter_by(**given).where(*conditions)
     if before is not None:
         query = query.where(table.number < before)
     with site.db.read() as session:

@@ -21,7 +21,7 @@ def download_result(site: SiteDep, job: FinishedJob) -> StreamingResponse:
     folder = site.folders.result(job.id)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     # A result that is being erased, or was restored in part, must not be served with what is left of it.
-    counts = Counter(file.parent.name for file in files)
+    counts = Counter(file.relative_to(folder).parts[0].partition(".")[0] for file in files)  # ac/*.dcm, or mu.*
     if any(counts[name] < output["files"] for name, output in job.report["outputs"].items()):
         raise images_gone()
     headers = {"Content-Disposition": f'attachment; filename="petac-{job.id}.zip"'}

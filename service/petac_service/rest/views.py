@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from petac_jobs.site import Site
+from petac_jobs.states import tells_of_stop
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
 from petac_jobs.superseding import SupersededSeries, superseded_series
 
@@ -62,6 +63,10 @@ class JobView(View):
     study_uid: str
     series_uid: str
     label: str
+    patient_id: str | None  # these four are erased with the images
+    patient_name: str | None
+    accession: str | None
+    study_date: str | None
     sender: str
     via: str
     instances: Instances
@@ -96,6 +101,7 @@ def _job_view(job: Job, superseded: list[SupersededSeries]) -> JobView:
     copied = ("id", "status", "study_uid", "series_uid", "label", "sender", "via", "model_sha256", "requested")
     return JobView(
         **{name: getattr(job, name) for name in (*copied, "attempts", "erased", "superseded_by")},
+        **{name: getattr(job, name) for name in ("patient_id", "patient_name", "accession", "study_date")},
         stage=stage,
         progress=count,
         error=Error(code=job.error_code, detail=job.error_detail or "") if job.error_code else None,
@@ -147,7 +153,8 @@ def _delivery_view(job: Job, delivery: Delivery) -> DeliveryView:
     elif delivery.status == DeliveryStatus.CANCELLED and total:
         detail = f"Stopped after {arrived} of {total} images had arrived."
     return DeliveryView(
-        **{name: getattr(delivery, name) for name in ("destination", "status", "outputs", "attempts")},
+        **{name: getattr(delivery, name) for name in ("destination", "status", "attempts")},
+        outputs=["qc"] if tells_of_stop(job, delivery) else delivery.outputs,
         images_arrived=arrived,
         images_total=total,
         detail=detail,

@@ -6,15 +6,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any, Literal
 
 from anyio import to_thread
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from petac_imaging.dicom import Instance, Kind, Series, choose_nac, find_series
+from petac_imaging.dicom import Instance, Kind, Series, Supplied, choose_nac, find_series
 from petac_imaging.refusal import Refusal
 from petac_jobs.admission import require_disk, require_place_in_queue, submit
-from petac_jobs.plan import Choices, plan_for
+from petac_jobs.plan import Choices, plan_for, traits_of
 from petac_jobs.site import Site
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.folders import MB
@@ -80,10 +81,33 @@ class UploadOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
-    outputs: str = Field("", description="sct, ac or sct,ac; by default all that the model makes")
+    outputs: str = Field("", description="Any of sct, ac and mu, with commas; by default sct,ac")
     model: str = Field("", description="A name from /v1/models")
     series: str = Field("", description="The UID of the one series to take")
     override: bool = Field(False, description="Run a scan that is outside the model's card")
+    weight_kg: float | None = Field(None, description="The patient's weight, in place of the header's")
+    dose_mbq: float | None = Field(None, description="The dose at the time of injection, likewise")
+    injection_time: str | None = Field(None, description="HH:MM by the scanner's clock, likewise")
+    uptake_min: float | None = Field(None, description="The minutes from the injection to the scan's start")
+    height_m: float | None = Field(None, description="For a series stored as SUV by lean mass or surface")
+    ct_grid: Literal["pet", "512"] = Field("pet", description="The CT on the PET's grid, or 512 x 512")
+    mu_format: Literal["nifti", "interfile"] = Field("nifti", description="Of the attenuation map")
+    mu_table: bool = Field(False, description="Put the patient table into the map")
+    mu_position: Literal["HFS", "FFS", "HFP", "FFP"] | None = Field(None, description="If the scan does not say")
+    mu_partial: bool = Field(False, description="Accept a map that lacks part of the table")
+
+    def supplied(self) -> Supplied:
+        """Return the weight, dose and times, or refuse one that is out of range."""
+        return Supplied(self.weight_kg, self.dose_mbq, self.injection_time, self.height_m, self.uptake_min)
+
+    def choices(self) -> Choices:
+        """Return what these options ask of a job. Defaults are left out, so that they make no other job."""
+        outputs, given = tuple(self.outputs.replace(",", " ").split()), self.model_dump(exclude_defaults=True)
+        mu = {name.removeprefix("mu_"): value for name, value in given.items() if name.startswith("mu_")}
+        if mu and "mu" not in outputs:
+            raise Refusal("bad_option", "Options for the attenuation map need that output. Add mu to `outputs`.")
+        more: dict[str, Any] = {"supplied": self.supplied().given(), "ct_grid": given.get("ct_grid"), "mu": mu}
+        return Choices(self.model, outputs, self.override, {name: value for name, value in more.items() if value})
 
 
 _FILES = {"files": {"type": "array", "items": {"type": "string", "format": "binary"}}}
@@ -116,12 +140,16 @@ class Submission:
 def submit_upload(site: Site, actor: Actor, upload: Upload) -> Submission:
     """Make a job for each NAC series of an upload that passes the checks on its headers."""
     options = _options(upload.fields)
+    choices = options.choices()
     found = find_series(sorted(upload.folder.iterdir()), max_files=MAX_UPLOAD_FILES)
     done, refusals = Submission(found.series), []
     try:
         chosen = choose_nac(found, options.series or None)
     except Refusal as refusal:
         chosen, refusals = [], [refusal]
+    if len(chosen) > 1 and "supplied" in choices.options:
+        remedy = "Send one, or choose it with `series`."
+        raise Refusal("bad_option", f"A weight, dose or time is of one scan, and {len(chosen)} were sent. {remedy}")
     for series in found.series:
         outcome = SeriesOutcome(series_uid=series.uid, study_uid=series.study_uid, label=series.label, kind=series.kind)
         done.series.append(outcome)
@@ -130,7 +158,7 @@ def submit_upload(site: Site, actor: Actor, upload: Upload) -> Submission:
             outcome.code, outcome.detail = "passed_over", f"Passed over: {why}."
             continue
         try:
-            done.jobs.append(_submit_series(site, actor, series, options, upload.folder))
+            done.jobs.append(_submit_series(site, actor, series, choices, upload.folder))
             outcome.job_id = done.jobs[-1].id
         except Refusal as refusal:
             if refusal.code in ("disk_full", "queue_full"):
@@ -149,12 +177,11 @@ def _options(fields: dict[str, str]) -> UploadOptions:
         raise Refusal("bad_option", f"Option {first['loc'][0]}: {first['msg']}. The options are {known}.") from None
 
 
-def _submit_series(site: Site, actor: Actor, series: Series, options: UploadOptions, spool: Path) -> Job:
+def _submit_series(site: Site, actor: Actor, series: Series, choices: Choices, spool: Path) -> Job:
+    series = series.supplied_with(Supplied(**choices.options.get("supplied", {})))
     if problem := series.problem():
         raise problem
-    outputs = tuple(options.outputs.replace(",", " ").split())
-    choices = Choices(options.model, outputs, options.override)
-    plan = plan_for(site.settings, actor.name, "rest", series.facts.tracer, choices)
+    plan = plan_for(site.settings, actor.name, "rest", traits_of(series.header), choices)
     if not plan.override and (against := objections(plan.card, series.quantity.unit, series.grid, series.facts)):
         raise against[0]
     sound = [instance for instance in series.instances if instance.frames]

@@ -18,4 +18,4 @@ export function limits(low, high) {
   return high == null ? `at least ${number(low)}` : `${number(low)} to ${number(high)}`;
 }
 
-export const OUTPUT_NAMES = { sct: "Synthetic CT", ac: "Corrected PET" };
+export const OUTPUT_NAMES = { sct: "Synthetic CT", ac: "Corrected PET", mu: "Attenuation map", qc: "Picture of the checks" };

@@ -3,7 +3,7 @@
 import { jobQuery, json, poll } from "../api.js";
 import { badge, button, el, field, fill, notice, select } from "../dom.js";
 import { count, moment } from "../format.js";
-import { actions, deliveryBadge, isBusy, jobName, status } from "./parts.js";
+import { actions, deliveryBadge, isBusy, jobName, patient, status } from "./parts.js";
 
 export const JOBS_CHANGED = "jobschanged";
 const PAGE_SIZE = 25;
@@ -15,6 +15,7 @@ const FILTERS = {
   succeeded: "Succeeded",
   failed: "Failed",
   cancelled: "Cancelled",
+  held: "Held",
 };
 
 export function jobList(signal) {
@@ -28,9 +29,28 @@ export function jobList(signal) {
   const complain = (error) => signal.aborted || fill(message, notice("bad", error.message));
   const turnTo = (wanted) => ((pages = wanted), refresh().catch(complain));
   const filter = select(FILTERS, () => turnTo([]));
+  let typing; // a search is made, and audited, once the typing pauses
+  const oninput = () => (clearTimeout(typing), (typing = setTimeout(() => turnTo([]), 300)));
+  const search = el("input", { type: "search", maxlength: 256, autocomplete: "off", oninput });
+  const retryHeld = button("Retry all these", retryAll, { hidden: true });
+  const refusal = el("div");
   const newer = button("Newer", () => turnTo(pages.slice(0, -1)), { hidden: true });
   const older = button("Older", () => turnTo([...pages, next]), { hidden: true });
   const report = el("a", { class: "button primary", hidden: true });
+
+  /** The query for the search box and the chosen filter, with `more`. */
+  function query(more = {}) {
+    const filters = { [filter.value === "held" ? "delivery" : "status"]: filter.value, search: search.value.trim() };
+    return new URLSearchParams(Object.entries({ ...filters, ...more }).filter(([, value]) => value));
+  }
+
+  function retryAll() {
+    fill(refusal);
+    json(`/v1/jobs/retry-held?${query()}`, { method: "POST" }).then(
+      () => turnTo([]),
+      (error) => fill(refusal, notice("bad", error.message)),
+    );
+  }
 
   function tick(job, on) {
     if (on) ticked.add(job.id);
@@ -55,16 +75,16 @@ export function jobList(signal) {
 
   async function refresh() {
     const turn = ++latest;
-    const query = Object.entries({ limit: PAGE_SIZE, status: filter.value, before: pages.at(-1) });
-    const page = await json(`/v1/jobs?${new URLSearchParams(query.filter(([, value]) => value))}`, { signal });
+    const page = await json(`/v1/jobs?${query({ limit: PAGE_SIZE, before: pages.at(-1) })}`, { signal });
     const ids = page.jobs.map((job) => job.id);
     const comparable = ids.length ? (await json(`/v1/comparisons?${jobQuery(ids)}`, { signal })).jobs : [];
     if (turn === latest) {
       draw(page.jobs, comparable);
       fill(
         message,
-        !ids.length && el("p", { class: "muted" }, filter.value ? "There are none." : "No scan has been sent yet."),
+        !ids.length && el("p", { class: "muted" }, query().size ? "There are none." : "No scan has been sent yet."),
       );
+      retryHeld.hidden = filter.value !== "held" || !ids.length;
       [next, older.hidden, newer.hidden] = [page.next, !page.next, !pages.length];
     }
     return page.jobs.some(isBusy) ? 700 : 3000;
@@ -75,7 +95,16 @@ export function jobList(signal) {
   return el(
     "section",
     { class: "card" },
-    el("div", { class: "job-head" }, el("h2", {}, "Jobs"), report, field("Show", filter)),
+    el(
+      "div",
+      { class: "job-head" },
+      el("h2", {}, "Jobs"),
+      report,
+      retryHeld,
+      field("Find a patient or accession number", search),
+      field("Show", filter),
+    ),
+    refusal,
     message,
     rows,
     el("div", { class: "actions" }, newer, older),
@@ -100,6 +129,7 @@ function cells(job, box) {
       "div",
       {},
       el("a", { href: `#/jobs/${job.id}`, "data-key": "open" }, job.label),
+      patient(job),
       el("div", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)} · ${job.sender}`),
     ),
     el(

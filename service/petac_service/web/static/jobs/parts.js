@@ -15,6 +15,17 @@ export const isBusy = (job) => isUnfinished(job) || job.deliveries.some((deliver
 export const hasResult = (job) => job.status === "succeeded" && !job.erased;
 export const wasStopped = (job) => job.status === "failed" && "preview" in job.links;
 
+/** Whose exam it is. All of this is erased with the job's images. */
+export function patient(job) {
+  const parts = [
+    job.patient_name?.replace(/[=^]+$/, "").replace(/\^+/, ", ").replace(/\^+/g, " "),
+    job.patient_id && `ID ${job.patient_id}`,
+    job.study_date,
+    job.accession && `Accession ${job.accession}`,
+  ].filter(Boolean);
+  return parts.length > 0 && el("div", { class: "patient" }, parts.join(" · "));
+}
+
 export function status(job) {
   const { done, total } = job.progress;
   const moving = job.status === "running" || job.status === "receiving";

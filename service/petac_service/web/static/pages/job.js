@@ -1,7 +1,7 @@
 import { json, poll } from "../api.js";
 import { badge, bullets, el, facts, fill, notice, section, table } from "../dom.js";
 import { count, limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
-import { actions, deliveryBadge, hasResult, isBusy, jobName, status, wasStopped } from "../jobs/parts.js";
+import { actions, deliveryBadge, hasResult, isBusy, jobName, patient, status, wasStopped } from "../jobs/parts.js";
 import { viewer } from "../viewer/viewer.js";
 
 export async function jobPage(root, id, signal) {
@@ -22,6 +22,7 @@ export async function jobPage(root, id, signal) {
         "div",
         {},
         el("h1", {}, job.label),
+        patient(job),
         el("p", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)}`),
       ),
       status(job),
@@ -45,7 +46,7 @@ function stoppedPicture(job) {
   const report = el("a", { class: "button", href: job.links.report, download: "report.json" }, "Download the report");
   return section(
     "Why it was stopped",
-    el("p", {}, "A check has stopped this scan, so no series was made or sent. These images only show why."),
+    el("p", {}, "A check has stopped this scan, so no CT or corrected PET was made or sent. These images only show why."),
     el("img", { class: "stopped", src, alt: "The picture of the stopped scan" }),
     el("div", { class: "actions" }, report),
   );
@@ -109,7 +110,7 @@ function deliveries(job) {
 function record(job) {
   const outputs = Object.entries(job.outputs).map(([name, { files, unit }]) => [
     OUTPUT_NAMES[name],
-    `${files} slices, ${unit === "proportional" ? "proportional units" : unit}`,
+    name === "qc" ? "1 image" : `${name === "mu" ? count(files, "file") : `${files} slices`}, ${unit === "proportional" ? "proportional units" : unit}`,
   ]);
   return section(
     "Record",
