@@ -7,7 +7,6 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from petac_jobs.site import Site
-from petac_jobs.states import tells_of_stop
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
 from petac_jobs.superseding import SupersededSeries, superseded_series
 
@@ -142,7 +141,8 @@ def _files(job: Job) -> dict[str, str]:
 
 
 def _delivery_view(job: Job, delivery: Delivery) -> DeliveryView:
-    outputs = [output for name, output in job.report.get("outputs", {}).items() if name in delivery.outputs]
+    made = [name for name in delivery.outputs if name in job.report.get("outputs", {})]  # of a stopped scan, only qc
+    outputs = [job.report["outputs"][name] for name in made]
     total = sum(output["files"] for output in outputs) if outputs else None
     arrived = sum(delivery.arrived.get(output["series_uid"], 0) for output in outputs)
     detail, next_attempt_at = delivery.detail, None
@@ -154,7 +154,7 @@ def _delivery_view(job: Job, delivery: Delivery) -> DeliveryView:
         detail = f"Stopped after {arrived} of {total} images had arrived."
     return DeliveryView(
         **{name: getattr(delivery, name) for name in ("destination", "status", "attempts")},
-        outputs=["qc"] if tells_of_stop(job, delivery) else delivery.outputs,
+        outputs=made or delivery.outputs,
         images_arrived=arrived,
         images_total=total,
         detail=detail,
