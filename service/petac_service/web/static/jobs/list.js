@@ -31,7 +31,8 @@ export function jobList(signal) {
   const filter = select(FILTERS, () => turnTo([]));
   let typing; // a search is made, and audited, once the typing pauses
   const oninput = () => (clearTimeout(typing), (typing = setTimeout(() => turnTo([]), 300)));
-  const search = el("input", { type: "search", maxlength: 256, autocomplete: "off", oninput });
+  const placeholder = "Name, ID or accession";
+  const search = el("input", { type: "search", placeholder, maxlength: 256, autocomplete: "off", oninput });
   const retryHeld = button("Retry all these", retryAll, { hidden: true });
   const refusal = el("div");
   const newer = button("Newer", () => turnTo(pages.slice(0, -1)), { hidden: true });
@@ -101,7 +102,7 @@ export function jobList(signal) {
       el("h2", {}, "Jobs"),
       report,
       retryHeld,
-      field("Find a patient or accession number", search),
+      field("Find", search),
       field("Show", filter),
     ),
     refusal,
