@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from petac_imaging.dicom import Found, Kind, Series
 from petac_imaging.refusal import Refusal
 from petac_models.bundles.bundle import Bundle
 from petac_models.bundles.objections import objections
+from petac_models.calibration import CalibrationMatch, Setup, match_calibration
 
 _ANSWERS = {True: "yes", False: "no", None: "not stated"}
 
 
-def describe(found: Found, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
+def describe(found: Found, bundles: Mapping[str, Bundle], data_dir: Path) -> dict[str, Any]:
     """Describe each series and each skipped file, as `petac inspect --json` prints them."""
     return {
-        "series": [_series(series, bundles) for series in found.series],
+        "series": [_series(series, bundles, data_dir) for series in found.series],
         "skipped": [
             {"file": one.name, "reason": one.reason, "problem": _problem(one.refusal)} for one in found.skipped
         ],
@@ -34,7 +36,7 @@ def as_text(description: Mapping[str, Any]) -> Iterator[str]:
         yield f"Other files, which are no DICOM images: {others}"
 
 
-def _series(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
+def _series(series: Series, bundles: Mapping[str, Bundle], data_dir: Path) -> dict[str, Any]:
     problem = None if series.kind is Kind.OTHER else series.problem()
     record: dict[str, Any] = {
         "label": series.label,
@@ -54,7 +56,20 @@ def _series(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
     record |= {"timing": series.timing.lower(), "time_frames": len(series.stacks)}
     if series.modality == "PT":
         record |= _pet(series, bundles)
+    if series.kind is Kind.NAC:
+        setups = {name: Setup.of(series.facts, bundle.card.sha256) for name, bundle in bundles.items()}
+        record["calibrations"] = {name: _calibration(setup, data_dir) for name, setup in setups.items()}
     return record
+
+
+def _calibration(setup: Setup, data_dir: Path) -> dict[str, Any]:
+    """Say whether a calibration fits the header. Whether it covers the body's size shows only in the pixels."""
+    try:
+        match = match_calibration(data_dir, setup)
+    except Refusal as refusal:
+        match = CalibrationMatch(note=refusal.message)
+    found = match.calibration
+    return {"fits": bool(found), "diameters_mm": found and found.diameters_mm, "note": match.note}
 
 
 def _pet(series: Series, bundles: Mapping[str, Bundle]) -> dict[str, Any]:
@@ -110,3 +125,7 @@ def _rows(series: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from (("", f"{element}: {value}") for element, value in series["suv_tags"].items())
     for name, verdict in series["models"].items():
         yield "Model", f"{name} takes it" if verdict["takes_it"] else f"{name} does not: {' '.join(verdict['reasons'])}"
+    for name, match in series.get("calibrations", {}).items():
+        sizes = " for trunks of {:.0f} to {:.0f} mm".format(*match["diameters_mm"]) if match["diameters_mm"] else ""
+        if said := " ".join(filter(None, [match["fits"] and f"A calibration fits{sizes}.", match["note"]])):
+            yield "Site", f"With {name}: {said}"

@@ -1,8 +1,9 @@
-"""Where the patient is in a CT."""
+"""Where the patient is in a CT or a PET."""
 
 import numpy as np
 from scipy import ndimage
 
+from petac_imaging.resample import smooth
 from petac_imaging.volume import AIR_HU, Grid, Mask, Volume
 
 TISSUE_ABOVE_HU = -400.0
@@ -77,6 +78,20 @@ def without_loose_parts(mask: Mask, grid: Grid) -> Mask:
         return size * grid.voxel_ml >= LIMB_ML or (beside and (runs_out or long))
 
     return np.array([False, *map(is_limb, boxes, sizes)])[labels]
+
+
+def outline_of_uptake(pet: Volume, share: float) -> Mask:
+    """Return the body without a CT: what lies above `share` of the typical uptake, with its holes filled."""
+    blurred = smooth(pet.array, 10.0, pet.grid.spacing_mm)
+    active = blurred[blurred >= min(blurred.mean(), blurred.max())]
+    return filled(blurred > np.median(active) * share, in_plane(pet.grid))
+
+
+def trunk_diameter_mm(body: Mask, grid: Grid) -> float:
+    """Return the diameter of a circle with the trunk's area: the 80th percentile of slices, past head and legs."""
+    counts = body.sum(axis=(1, 2))
+    pixels = np.percentile(counts[counts > 0], 80) if counts.any() else 0
+    return float(2 * np.sqrt(pixels * grid.spacing_mm[1] * grid.spacing_mm[2] / np.pi))
 
 
 def _axis_along(grid: Grid, direction: int) -> int:

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from petac_imaging.refusal import Refusal
-from petac_jobs import patients, states, superseding, versions
+from petac_jobs import patients, references, states, superseding, versions
 from petac_jobs.delivery.gate import calibration_is_current
 from petac_jobs.site import Site
 from petac_jobs.store import audit
@@ -94,7 +94,10 @@ def delete(site: Site, actor: Actor, job_id: str) -> None:
         for job in jobs:
             erase(session, actor, job)
             _forget_patient(job)
+            references.detach(session, job)
     _remove_files(site, [job.id for job in jobs])
+    for job in jobs:
+        remove(references.study_folder(site, job.study_uid))
     site.db.overwrite_deleted()
 
 

@@ -36,6 +36,7 @@ class Plan:
     override: bool
     deliveries: dict[str, list[str]]  # outputs by destination
     options: dict[str, Any] = field(default_factory=dict)
+    validate: bool = False
 
     @property
     def digest(self) -> str:
@@ -70,7 +71,7 @@ def plan_for(settings: Settings, sender: str, via: str, traits: Traits, choices:
         outputs += ("qc",)
     sent: list[str] = sorted(set(rule.send) & set(outputs))
     deliveries = dict.fromkeys(rule.send_to, sent) if sent else {}
-    return Plan(model, card, outputs, choices.override or rule.override, deliveries, choices.options)
+    return Plan(model, card, outputs, choices.override or rule.override, deliveries, choices.options, rule.validate_)
 
 
 def _chosen_model(settings: Settings, name: str) -> str:

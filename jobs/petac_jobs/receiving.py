@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from petac_imaging.dicom import Instance, Series
 from petac_imaging.refusal import Refusal
-from petac_jobs import admission, patients, states, superseding, versions
+from petac_jobs import admission, patients, references, states, superseding, versions
 from petac_jobs.plan import Choices, Plan, plan_for, traits_of
 from petac_jobs.settings.schema import Traits
 from petac_jobs.site import OpenTransfer, Site
@@ -207,6 +207,8 @@ class Transfer:
         admission.move_in(self.site, job.id, {name: instalment.arrivals[name].path for name in new_names})
         job.turns, job.bursts = newest.turn, newest.burst
         job.arrived_at = job.heard_at = time.time()
+        if instalment.plan.validate:
+            references.ask_for_score(self.site, session, job)
         if self._job_ids.get(job.series_uid) != job.id or job.status == Status.RECEIVING:
             admission.order_deliveries(job, instalment.plan.deliveries)
         if self._job_ids.get(job.series_uid) != job.id:

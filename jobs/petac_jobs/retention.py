@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import delete, select
 
-from petac_jobs import control
+from petac_jobs import control, references
 from petac_jobs.site import Site
 from petac_jobs.store.audit import PETAC
 from petac_jobs.store.folders import remove
@@ -48,6 +48,7 @@ def sweep(site: Site) -> None:
     for attempt in attempts:
         if attempt != site.folders.work(attempt.parent.name, str(leases.get(attempt.parent.name))):
             remove(attempt)
+    references.erase_expired(site)
     site.folders.remove_abandoned_spools()
 
 

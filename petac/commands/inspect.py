@@ -24,5 +24,6 @@ def command(
     with progress_bars() as progress:
         found = find_series(inputs, progress)
     require_series(found)
-    description = describe(found, installed(data_folder(config, data_dir)))
+    data_dir = data_folder(config, data_dir)
+    description = describe(found, installed(data_dir), data_dir)
     typer.echo(json.dumps(description, indent=2) if as_json else "\n".join(as_text(description)).rstrip())

@@ -13,7 +13,7 @@ from petac_service.access.roles import authorize
 from petac_service.access.tokens import Keyring
 from petac_service.dicomweb import qido, stow, wado
 from petac_service.problems import add_problem_handlers
-from petac_service.rest import jobs, records, results
+from petac_service.rest import calibrations, jobs, records, results
 
 
 def create_app(site: Site) -> FastAPI:
@@ -25,7 +25,7 @@ def create_app(site: Site) -> FastAPI:
     app.state.site, app.state.keyring, app.state.announcer = site, Keyring(site), Announcer(site)
     app.add_middleware(Guard, keyring=app.state.keyring)
     add_problem_handlers(app)
-    for module in (jobs, results, records, session, stow, qido, wado, probes, metrics):
+    for module in (jobs, results, records, calibrations, session, stow, qido, wado, probes, metrics):
         app.include_router(module.router)
     web.install(app)
     return app

@@ -14,6 +14,7 @@ from petac_jobs.queue.broker import live_workers
 from petac_jobs.site import Site
 from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
+from petac_models.calibration import all_calibrations
 from petac_service.dependencies import SiteDep
 
 PROCESS = CollectorRegistry()
@@ -55,6 +56,12 @@ class TableCollector(Collector):
         yield GaugeMetricFamily("petac_queue_wait_seconds", "How long the oldest queued job has waited", waited_s)
         yield GaugeMetricFamily("petac_workers", "Workers whose models passed the self-test", workers)
         yield GaugeMetricFamily("petac_disk_free_bytes", "In the data folder", self.site.folders.free_mb() * MB)
+        labels = ["calibration", "scanner", "tracer"]
+        drift = GaugeMetricFamily("petac_calibration_drift", "1 while a drift holds deliveries", labels=labels)
+        for one in all_calibrations(self.site.settings.data_dir):
+            if one.accepted:
+                drift.add_metric([one.setup.id, one.scanner.serial, one.tracer or "any"], not one.in_force)
+        yield drift
 
 
 @router.get("/metrics")

@@ -143,7 +143,9 @@ def test_the_settings_page_has_every_key_with_its_default():
         rows = re.findall(r"^\| (`.*?`) \| (?:`(.*?)` )?\|", text, re.M)
         listed = {key: json.loads(default or "null") for keys, default in rows for key in re.findall(r"\w+", keys)}
         fields = {
-            key: field for key, field in model.model_fields.items() if key not in ("dicom", "destinations", "rules")
+            field.alias or key: field
+            for key, field in model.model_fields.items()
+            if key not in ("dicom", "destinations", "rules")
         }
         assert listed == {key: None if key in ("data_dir", "callers") else one.default for key, one in fields.items()}
 

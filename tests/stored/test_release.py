@@ -90,6 +90,7 @@ def test_the_queued_job_runs_with_the_stored_model_and_calibration_and_both_are_
     calibrations = [json.loads(result.read("report.json"))["calibration"] for result in (new, earlier)]
     assert calibrations[0] == calibrations[1] and calibrations[0]["scale"] > 0
     assert {one.Units for one in datasets_in(new, "ac")} == {"BQML"}
+    assert "does not record which tracer" in job["notes"][-1]
     # The two simulated patients differ by 2 % in width.
     assert voxels(datasets_in(new, "ac")).sum() == pytest.approx(voxels(datasets_in(earlier, "ac")).sum(), rel=0.1)
 
@@ -97,6 +98,16 @@ def test_the_queued_job_runs_with_the_stored_model_and_calibration_and_both_are_
     for one in (old, job):
         assert [delivery["status"] for delivery in upgraded.job(one["id"])["deliveries"]] == ["delivered"]
     assert len(archive.stored) == 2 * 24
+
+
+def test_the_stored_calibration_is_listed_and_keeps_its_figures_when_it_is_rewritten(upgraded, stored):
+    [path] = (stored / "data" / "calibrations").iterdir()
+    old = json.loads(path.read_text())
+    [entry] = upgraded.client.get("/v1/calibrations").json()["calibrations"]
+    assert (entry["status"], entry["tracer"], entry["accepted"]["scale"]) == ("accepted", None, old["scale"])
+    assert upgraded.client.post(f"/v1/calibrations/{entry['id']}/withdraw").json()["status"] == "withdrawn"
+    assert old["format_version"] == 1
+    assert known_part(json.loads(path.read_text()), old) == old | {"format_version": 2, "accepted": False}
 
 
 def test_an_exported_bundle_keeps_its_hash_passes_its_self_test_and_runs(stored, expected):

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,8 @@ import pytest
 from scipy import ndimage
 
 from petac_imaging.body import body_mask
-from petac_imaging.facts import Scanner
 from petac_imaging.phantom.scan import demo_scan
-from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
-from petac_validation.records import UptakeLevel
-from petac_validation.scale import SiteExam, measure_site
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import toy_exam, write_exam_files
@@ -55,6 +52,18 @@ def test_a_hidden_scale_is_found_and_applied_only_once_accepted(site, model, tmp
     assert json.loads(stored.read_text())["exams"] == 10
     assert corrected_by_run(new, tmp_path / "after", model) == ("BQML", pytest.approx(new.ac.array.sum(), rel=0.01))
     assert corrected_by_run(new, tmp_path / "upgraded", model, SoftwareVersions="2")[0] == "PROPCNTS"
+    assert corrected_by_run(toy_exam(21, 0.65, HIDDEN_SCALE), tmp_path / "thin", model)[0] == "PROPCNTS"
+    for name, said in {"upgraded": "the software version is", "thin": "No calibration fits this body size"}.items():
+        assert said in json.loads((tmp_path / name / "out" / "report.json").read_text())["notes"][-1]
+    shutil.copytree(model, tmp_path / "data" / "models" / "tiny")
+    assert 'the software version is "2" here and "1" there' in run_petac("inspect", tmp_path / "upgraded" / "nac")[1]
+    assert "With tiny: A calibration fits for trunks of" in run_petac("inspect", tmp_path / "after" / "nac")[1]
+
+    for number in range(3):
+        toy = toy_exam(number, 1 + number / 20, HIDDEN_SCALE)
+        write_exam_files(toy, tmp_path / "three" / str(number), f"u{number}", ("nac", "ac"), SoftwareVersions="2")
+    assert "Carried over" in run_petac("calibrate", tmp_path / "three", "--model", model, "--accept")[1]
+    assert corrected_by_run(new, tmp_path / "bridged", model, SoftwareVersions="2")[0] == "BQML"
 
 
 def test_the_shipped_model_is_calibrated_on_the_exams_that_pass_its_checks(tmp_path, monkeypatch):
@@ -101,25 +110,3 @@ def test_nine_patients_are_too_few_whatever_else_is_there(site, model, tmp_path)
     assert (status, (tmp_path / "calibrations").exists()) == (3, False)
     for cause in ("this one has 9.", "this one has 1.", "does not say which scanner", "cannot be turned into Bq/mL"):
         assert cause in printed
-
-
-def site_exams(shape_scales, known_scale=None):
-    units = (Unit.BQ_PER_ML if known_scale else Unit.PROPORTIONAL, Unit.BQ_PER_ML)
-    levels = [UptakeLevel(shape_scale=scale, known_scale=known_scale, units=units) for scale in shape_scales]
-    return [SiteExam(str(number), str(number), level, 250 + number) for number, level in enumerate(levels)]
-
-
-def test_the_limits_leave_each_patient_out():
-    logs = np.random.default_rng(0).normal(0, 0.05, 10)
-    site = measure_site(Scanner(), site_exams(40 * np.exp(logs)))
-    # Leaving one of n out moves the mean away from it, by 1 / (n - 1) of its distance.
-    reach = 1.96 * logs.std(ddof=1) * 10 / 9
-    assert site.limits_percent == pytest.approx(100 * np.expm1([-reach, reach]))
-    assert site.scale == pytest.approx(40 * np.exp(logs.mean()))
-
-
-def test_calibrated_input_gets_no_factor_and_its_bias_counts():
-    spread = np.linspace(0.98, 1.02, 10)
-    assert measure_site(Scanner(), site_exams(spread, known_scale=1)).calibration("abc").scale is None
-    with pytest.raises(Refusal, match=r"-25\.\d to -21\.\d %"):
-        measure_site(Scanner(), site_exams(1.3 * spread, known_scale=1)).calibration("abc")

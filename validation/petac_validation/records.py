@@ -13,6 +13,8 @@ Figure = Annotated[float | None, AfterValidator(lambda x: x if x is not None and
 Origin = Literal["contoured", "simulated", "automatic"]
 Tissue = Literal["lung", "soft tissue", "bone"]
 WHOLE_BODY = "whole body"
+MOST_SHIFT_MM = 12.0
+MOST_DIAPHRAGM_MM = 20.0  # quiet breathing moves it by 10 to 20 mm, so less is in most exams
 
 
 class Record(BaseModel):
@@ -112,6 +114,23 @@ class PetFigures(Record):
     hot_spots: list[HotSpot] | None = None  # None in a record of format 1
 
 
+class Alignment(Record):
+    """Where an exam's CT lies against the synthetic CT, and so against the PET."""
+
+    shift_mm: Triple  # towards the patient's left, back and head
+    diaphragm_mm: Figure  # towards the head, with the shift in it; None if the scan shows no base of the lungs
+
+    @property
+    def mismatch(self) -> str | None:
+        """A warning if the two lie so far apart that the CT-corrected PET is wrong."""
+        shift_mm, diaphragm_mm = math.hypot(*self.shift_mm), self.diaphragm_mm or 0
+        found = [f"by {shift_mm:.0f} mm as a whole"] * (shift_mm > MOST_SHIFT_MM)
+        found += [f"by {abs(diaphragm_mm):.0f} mm at the diaphragm"] * (abs(diaphragm_mm) > MOST_DIAPHRAGM_MM)
+        if not found:
+            return None
+        return f"The CT lies apart from the PET, {' and '.join(found)}, so the scanner's corrected PET is unreliable."
+
+
 class CtFigures(Record):
     """The figures of the synthetic CT."""
 
@@ -150,6 +169,7 @@ class ScanRecord(Record):
     overridden: list[str] = []  # the limits of the card that the scan lies outside
     notes: list[str] = []
     ct: CtFigures | None = None
+    alignment: Alignment | None = None
     pet: PetFigures | None = None
     reprojected: dict[str, ReprojectedFigures] = {}
     noise: dict[int, NoiseFigures] = {}  # by the noise added, in percent

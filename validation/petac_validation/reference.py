@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.body import body_mask, filled, in_plane, without_table
+from petac_imaging.body import body_mask, outline_of_uptake, trunk_diameter_mm, without_table
 from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
 from petac_imaging.physics.table import MeasuredTable, measure_table
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resample, smooth
+from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume
 from petac_validation.scores import clamped_on
 
@@ -43,7 +43,8 @@ class Reference:
         if self.ct is not None:
             body = body_mask(self.ct) if self.ct_seen is None else body_mask(self.ct) & self.ct_seen
         else:
-            body = _active_body(self.ac) if self.ac is not None else np.zeros(self.grid.shape, bool)
+            # A quarter of the typical uptake keeps the fat.
+            body = outline_of_uptake(self.ac, 0.25) if self.ac is not None else np.zeros(self.grid.shape, bool)
         if not body.any() or (self.ac is not None and not self.ac.array[body].sum() > 0):
             raise Refusal(
                 "empty_reference", "The reference shows no body with activity in it. Check its CT and corrected PET."
@@ -52,10 +53,8 @@ class Reference:
 
     @property
     def body_diameter_mm(self) -> float:
-        """The diameter of a circle with the trunk's area. The 80th percentile of slices passes over head and legs."""
-        counts = self.body.sum(axis=(1, 2))
-        area_mm2 = np.percentile(counts[counts > 0], 80) * self.grid.spacing_mm[1] * self.grid.spacing_mm[2]
-        return float(2 * np.sqrt(area_mm2 / np.pi))
+        """The diameter of a circle with the trunk's area."""
+        return trunk_diameter_mm(self.body, self.grid)
 
     def measured_table(self) -> MeasuredTable:
         """Return the exam's own table as `correct` takes one, or refuse an exam that shows none."""
@@ -140,10 +139,3 @@ def _covered(grid: Grid, ac: Volume) -> Grid:
         )
     z, y, x = ndimage.find_objects(inside.view(np.uint8))[0]
     return grid.box((z.start, y.start, x.start), (z.stop - z.start, y.stop - y.start, x.stop - x.start))
-
-
-def _active_body(ac: Volume) -> Mask:
-    """Find the body without a CT: above a quarter of the typical uptake, which keeps fat, and with holes filled."""
-    blurred = smooth(ac.array, 10.0, ac.grid.spacing_mm)
-    active = blurred[blurred >= blurred.mean()]
-    return filled(blurred > np.median(active) / 4, in_plane(ac.grid))

@@ -3,19 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 
-from petac_imaging.facts import Scanner
-from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Unit
-from petac_models.calibration import Calibration
 from petac_validation.records import UptakeLevel
 from petac_validation.statistics import Trend, limits_of_agreement, trend
-
-LEAST_PATIENTS = 10
-WIDEST_LIMIT_PERCENT = 20.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +18,11 @@ class SiteExam:
     patient: str
     level: UptakeLevel
     body_diameter_mm: float
+    hot_spots: Sequence[float] = ()  # our highest value over the reference's, once the means are made equal
+
+    def gain(self, scale: float | None) -> float:
+        """Return our mean uptake over the reference's, at a calibration's scale."""
+        return (self.level.known_scale or scale or 1.0) / self.level.shape_scale
 
 
 def fitted_scale(exams: Sequence[SiteExam], without_patient: str | None = None) -> float | None:
@@ -42,69 +39,45 @@ def fitted_scale(exams: Sequence[SiteExam], without_patient: str | None = None) 
 
 @dataclass(frozen=True)
 class SiteScale:
-    """The scale of one scanner and protocol, and how well it serves the exams that it was measured on."""
+    """The scale of one scanner, protocol and tracer, and how well it serves the exams that it was measured on."""
 
-    scanner: Scanner
     exams: Sequence[SiteExam]
+    patients: int
     scale: float | None  # None where the output has its unit already
     errors_percent: Sequence[float]  # of each exam's mean uptake, at the scale fitted on the other patients
-    limits_percent: tuple[float, float]
+    limits_percent: tuple[float, float] | None  # None with fewer than three patients
     size_trend: Trend | None  # of the error in percent, against the body's diameter in mm
-
-    def calibration(self, model_sha256: str) -> Calibration:
-        """Return the calibration, not yet accepted. Refuse it if one factor does not serve these patients."""
-        low, high = self.limits_percent
-        if max(-low, high) > WIDEST_LIMIT_PERCENT:
-            raise Refusal(
-                "limits_too_wide",
-                f"The limits of agreement, {low:+.1f} to {high:+.1f} %, reach beyond {WIDEST_LIMIT_PERCENT:.0f} %. "
-                "Look at the worst exams with `petac evaluate`, or adapt the model to this scanner with `petac train`.",
-            )
-        return Calibration(
-            scanner=self.scanner,
-            model_sha256=model_sha256,
-            scale=self.scale,
-            limits_of_agreement_percent=self.limits_percent,
-            exams=len(self.exams),
-            measured_on=date.today(),
-        )
+    hot_spot_errors_percent: Sequence[float]  # of their highest values, at the same scales
+    hot_spot_limits_percent: tuple[float, float] | None
 
 
-def measure_site(scanner: Scanner, exams: Sequence[SiteExam]) -> SiteScale:
-    """Fit the scale and its limits of agreement to exams that have passed `require_calibratable`."""
-    if (patients := len({exam.patient for exam in exams})) < LEAST_PATIENTS:
-        raise Refusal(
-            "too_few_exams",
-            f"A calibration needs exams of {LEAST_PATIENTS} patients with one scanner and protocol, and this one has "
-            f"{patients}. Add exams that hold both the NAC and the CT-corrected PET.",
-        )
-    scales = [exam.level.known_scale or fitted_scale(exams, exam.patient) for exam in exams]
-    gains = np.array(scales, dtype=float) / [exam.level.shape_scale for exam in exams]
-    # Only a patient's first exam counts, since a second repeats its error. The log of a ratio is normally distributed.
+def measure_site(exams: Sequence[SiteExam], scale: float | None = None) -> SiteScale:
+    """Fit the scale and its limits of agreement to some exams. A `scale` that is given is only tested."""
+    if scale is None:
+        scales = [fitted_scale(exams, exam.patient) or exam.level.shape_scale for exam in exams]
+        scale = fitted_scale(exams) if exams and exams[0].level.known_scale is None else None
+    else:
+        scales = [scale] * len(exams)
+    gains = np.array([exam.gain(its_scale) for exam, its_scale in zip(exams, scales, strict=True)])
+    # Only a patient's first exam counts, since a second repeats its error.
     first = sorted({exam.patient: index for index, exam in reversed(list(enumerate(exams)))}.values())
-    low, high = 100 * np.expm1(limits_of_agreement(np.log(gains[first]).tolist()))
     errors = 100 * (gains - 1)
+    spots = np.array([gains[index] * ratio for index in first for ratio in exams[index].hot_spots])
     return SiteScale(
-        scanner=scanner,
         exams=exams,
-        scale=fitted_scale(exams) if exams[0].level.known_scale is None else None,
+        patients=len(first),
+        scale=scale,
         errors_percent=errors.tolist(),
-        limits_percent=(float(low), float(high)),
+        limits_percent=_limits_percent(gains[first]),
         size_trend=trend([exams[index].body_diameter_mm for index in first], errors[first].tolist()),
+        hot_spot_errors_percent=(100 * (spots - 1)).tolist(),
+        hot_spot_limits_percent=_limits_percent(spots),
     )
 
 
-def require_calibratable(scanner: Scanner, level: UptakeLevel) -> None:
-    """Refuse an exam whose scanner is unnamed, or whose reference cannot be had in Bq/mL."""
-    if not (scanner.manufacturer and scanner.model and scanner.serial):
-        raise Refusal(
-            "scanner_unknown",
-            "The header does not say which scanner this is, so its factor could reach another's scans. Export the "
-            "exams with Manufacturer, ManufacturerModelName, and DeviceSerialNumber or StationName.",
-        )
-    if level.known_scale is None and level.units != (Unit.PROPORTIONAL, Unit.BQ_PER_ML):
-        raise Refusal(
-            "reference_not_calibrated",
-            f"The CT-corrected PET, in {level.units[1]} units, cannot be turned into Bq/mL. Give one in Bq/mL, or "
-            "with the patient's weight, the dose and the injection time in its header.",
-        )
+def _limits_percent(ratios: np.ndarray) -> tuple[float, float] | None:
+    """Return the 95 % limits of ratios, whose logarithm is normally distributed."""
+    if len(ratios) < 3:
+        return None
+    low, high = 100 * np.expm1(limits_of_agreement(np.log(ratios.clip(min=0.01)).tolist()))
+    return float(low), float(high)

@@ -39,7 +39,7 @@ def main(name: str, out_of_memory: bool) -> None:
     app = celery_app(settings)
 
     @app.task(name=TASK)
-    def run_job(job_id: str) -> None:
+    def run_job(job_id: str | None) -> None:
         try:
             runner.run(job_id)
         except Exception as error:  # Celery would log its text. The lease brings the job back.

@@ -14,12 +14,12 @@ from sqlalchemy.exc import OperationalError
 
 from petac_imaging.dicom import Supplied, choose_nac, find_series
 from petac_imaging.refusal import Refusal
-from petac_jobs import leases, states, superseding
+from petac_jobs import leases, references, states, superseding
 from petac_jobs.leases import OUT_OF_MEMORY, LeaseLost
 from petac_jobs.logs import describe, log
 from petac_jobs.site import Site
 from petac_jobs.store.folders import remove
-from petac_jobs.store.tables import Job, Worker
+from petac_jobs.store.tables import Job, Scoring, Worker
 from petac_models.bundles.registry import find_bundle
 from petac_models.correction import Stopped
 from petac_models.model import Model, load_model
@@ -54,6 +54,7 @@ class Runner:
         self.site, self.name = site, name
         self.models: dict[str, Model] = {}
         self.attempt: Attempt | None = None
+        self.scoring: Scoring | None = None
         self.next_sign_of_life = 0.0
         self.stopping = False
         self.busy = Lock()
@@ -67,10 +68,28 @@ class Runner:
         return self.models[name]
 
     def run(self, job_id: str | None) -> None:
-        """Run the job that a message names, then whatever else is waiting."""
+        """Run the job that a message names, then whatever else is waiting. Scores go first: deliveries await them."""
         with self.busy:
-            while not self.stopping and (job := leases.claim(self.site, self.name, job_id)):
-                self._run_one(job)
+            while not self.stopping:
+                if exam := references.claim(self.site):
+                    self._score(*exam)
+                elif job := leases.claim(self.site, self.name, job_id):
+                    self._run_one(job)
+                else:
+                    return
+
+    def _score(self, claimed: Scoring, job: Job) -> None:
+        from petac_worker.scoring import score_job  # a site that does not validate is spared its libraries
+
+        self.scoring = claimed
+        signal.alarm(self.site.settings.max_job_s)
+        try:
+            score_job(self.site, claimed, job, self.model(job.model))
+        except Exception as error:  # the end of the lease brings the exam back
+            log("scoring failed", error, job=job.id)
+        finally:
+            signal.alarm(0)
+            self.scoring = None
 
     def _run_one(self, job: Job) -> None:
         self.attempt = Attempt(job)
@@ -138,6 +157,8 @@ class Runner:
                 leases.renew(self.site, attempt.job, attempt.progress)
             except LeaseLost:
                 attempt.lost = True
+        if scoring := self.scoring:
+            references.renew(self.site, scoring)
         if (now := time.time()) > self.next_sign_of_life and not self.stopping:
             hashes = [model.card.sha256 for model in list(self.models.values())]
             with self.site.db.write() as session:

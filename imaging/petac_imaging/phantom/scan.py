@@ -25,7 +25,7 @@ class PhantomScan:
     ct: Volume
 
 
-def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None) -> PhantomScan:
+def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None, table: Table | None = None) -> PhantomScan:
     """Simulate an FDG scan in Bq/mL, centred on the diaphragm, with a tumour in the right lung."""
     rng = np.random.default_rng(seed)
     canvas = Canvas.blank(canvas_grid(-slices * _VOXEL_MM / 2, slices * _VOXEL_MM / 2))
@@ -37,7 +37,7 @@ def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None) -> Ph
 
     grid = canvas.grid.centred((slices, 128, 128), (_VOXEL_MM, _VOXEL_MM, _VOXEL_MM))
     ct = resample(Volume(canvas.hu, canvas.grid, Unit.HU), grid)
-    mu = hu_to_mu(ct.array) + table_attenuation(ct.array > -500, _VOXEL_MM, Table())
+    mu = hu_to_mu(ct.array) + table_attenuation(ct.array > -500, _VOXEL_MM, table or Table())
     suv = resample(Volume(uptake, canvas.grid, Unit.SUV_BW), grid)
     images = acquire(suv, ct.with_array(mu, Unit.MU_PER_CM), Protocol(), rng)
     nac, ac = (image.with_array(image.array / DEMO_SUV_FACTOR, Unit.BQ_PER_ML) for image in images)

@@ -10,6 +10,7 @@ from pydicom.uid import CTImageStorage, PositronEmissionTomographyImageStorage, 
 from sqlalchemy import select
 
 from petac_imaging.refusal import Refusal
+from petac_jobs import references
 from petac_jobs.delivery.connection import NO_ANSWER
 from petac_jobs.delivery.cstore import check_by_cstore, send_by_cstore
 from petac_jobs.delivery.gate import reason_to_hold
@@ -50,6 +51,8 @@ class Courier:
         due = select(Delivery).filter_by(status=DeliveryStatus.PENDING, destination=self.name)
         sender_has_finished = Delivery.job.has(Job.heard_at.is_(None))
         due = due.where(Delivery.due_at <= time.time(), sender_has_finished).order_by(Delivery.due_at).limit(1)
+        if not self.site.settings.destinations[self.name].research:  # its own exam may be the one that shows a drift
+            due = due.where(Delivery.job_id.not_in(references.awaited()))
         with self.site.db.read() as session:
             if session.scalar(due) is None:
                 return None

@@ -3,7 +3,7 @@
 from petac_imaging.facts import Scanner
 from petac_jobs.settings.schema import Destination, Settings
 from petac_jobs.store.tables import Job
-from petac_models.calibration import Calibration, find_calibration
+from petac_models.calibration import NO_TRACER, Calibration, Setup, find_calibration, why_no_calibration
 
 
 def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> str | None:
@@ -12,10 +12,11 @@ def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> st
         return None
     if job.report["overridden"]:
         return "The scan is outside the model's card, so its result may go only to a research archive."
-    if _accepted(settings, job) is None:
+    if accepted_for(settings, job) is None:
+        cause = why_no_calibration(settings.data_dir, setup_of(job), job.report["source"].get("diameter_mm"))
         return (
-            f"This site has not accepted model {job.model_sha256[:12]} for this scanner and protocol. Accept it with "
-            "`petac calibrate` and retry, or set research = true if this is a research archive."
+            f"This site has not accepted model {job.model_sha256[:12]} for this scan. {f'{cause} ' if cause else ''}"
+            "Accept it under Calibrations or with `petac calibrate`, or set research = true for a research archive."
         )
     if not calibration_is_current(settings, job):
         return "This result was made without the calibration that is accepted now. Retry, to compute it again."
@@ -24,9 +25,15 @@ def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> st
 
 def calibration_is_current(settings: Settings, job: Job) -> bool:
     """Return whether the job's result was made with the calibration that it would get now."""
-    accepted = _accepted(settings, job)
+    accepted = accepted_for(settings, job)
     return (job.report["calibration"] or {}).get("fingerprint") == (accepted.fingerprint if accepted else None)
 
 
-def _accepted(settings: Settings, job: Job) -> Calibration | None:
-    return find_calibration(settings.data_dir, Scanner(**job.report["scanner"]), job.model_sha256)
+def setup_of(job: Job) -> Setup:
+    """Return the scanner, protocol, tracer and model of a job that has a report."""
+    return Setup(Scanner(**job.report["scanner"]), job.model_sha256, job.report["source"].get("tracer") or NO_TRACER)
+
+
+def accepted_for(settings: Settings, job: Job) -> Calibration | None:
+    """Return the calibration that the job would get now."""
+    return find_calibration(settings.data_dir, setup_of(job), job.report["source"].get("diameter_mm"))

@@ -18,6 +18,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from petac_imaging.drafts import draft_of
+from petac_jobs import references
 from petac_jobs.settings.schema import Settings
 from petac_jobs.site import Site
 from petac_jobs.store.folders import Folders
@@ -104,7 +105,9 @@ class Announcer:
             busy = set(session.scalars(select(Job.worker).filter_by(status=Status.RUNNING)))
             idle = sum(worker.name not in busy for worker in live_workers(session))
             due = select(Job.id).where(Job.status == Status.QUEUED, Job.due_at <= time.time())
-            job_ids = session.scalars(due.order_by(Job.due_at).limit(idle)).all()
+            job_ids: Sequence[str | None] = session.scalars(due.order_by(Job.due_at).limit(idle)).all()
+            if idle and not job_ids and session.scalar(references.due()):
+                job_ids = [None]  # an exam is to be scored
         for job_id in job_ids:
             self.app.send_task(TASK, [job_id])
 

@@ -82,7 +82,7 @@ def _explain(error: ErrorDetails) -> str:
     remedy = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
         name, section = str(place[-1]), SECTIONS.get(place[0], Settings)
-        known = list((section if len(place) > 1 else Settings).model_fields)
+        known = [one.rstrip("_") for one in (section if len(place) > 1 else Settings).model_fields]
         if name in Settings.model_fields:
             remedy = "this key belongs at the top of the file, above the first [section]"
         elif close := get_close_matches(name.lower(), known, 1):

@@ -43,7 +43,7 @@ AeTitle = Annotated[str, AfterValidator(_ae_title)]
 class Section(BaseModel):
     """A table of the settings file. An unknown key is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, serialize_by_alias=True)
 
 
 class Certified(Section):
@@ -140,6 +140,13 @@ class Rule(Section):
     send_to: list[str] = []
     send: list[Literal["sct", "ac", "qc"]] = Field(["ac"], min_length=1)
     override: bool = False
+    validate_: bool = Field(False, alias="validate")  # pydantic has a method of that name
+
+    @model_validator(mode="after")
+    def _validates_what_is_pushed(self) -> Self:
+        if self.validate_ and not {"stow", "c-store"} & set(self.via):
+            raise ValueError('validate takes whole studies by STOW-RS or C-STORE, so add "stow" or "c-store" to via')
+        return self
 
     @model_validator(mode="after")
     def _sends_what_it_makes(self) -> Self:

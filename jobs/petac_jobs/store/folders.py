@@ -3,6 +3,7 @@
 incoming/<random>/          uploads on their way in
 jobs/<id>/input/<sha256>    the source instances, each named by its content
 jobs/<id>/work-<lease>/     an attempt's output, which moves to jobs/<id>/result/ when it is complete
+references/<hash>/          the corrected PET and CT of one study, kept by `petac_jobs.references`
 """
 
 import fcntl

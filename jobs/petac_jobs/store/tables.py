@@ -139,6 +139,26 @@ INSTANCES = Table(
 )
 
 
+class Scoring(Base):
+    """The comparison of a job's exam with the scanner's own corrected PET. It outlives the images."""
+
+    __tablename__ = "scorings"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id"), unique=True)  # None once the job is deleted
+    study_uid: Mapped[str | None] = mapped_column(index=True)
+    due_at: Mapped[float | None] = mapped_column(index=True)  # when it may start, or its lease ends; None once done
+    lease: Mapped[str | None]
+    attempts: Mapped[int]
+    setup_id: Mapped[str | None] = mapped_column(index=True)
+    setup: Mapped[str | None]  # JSON: the scanner, protocol, tracer and model
+    content: Mapped[str | None]  # that of the job when it was scored
+    scored_at: Mapped[float | None]
+    score: Mapped[str | None]  # JSON of a `SiteScore`
+    alignment: Mapped[dict[str, Any]] = mapped_column(default=dict)  # the part of it that the job shows
+    detail: Mapped[str | None]  # why there is no score, or why it does not count
+
+
 class Worker(Base):
     """A process whose models passed their self-test."""
 

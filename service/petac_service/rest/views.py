@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+from sqlalchemy import select
 
 from petac_jobs.site import Site
-from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Status
+from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Scoring, Status
 from petac_jobs.superseding import SupersededSeries, superseded_series
 
 
@@ -51,6 +52,16 @@ class DeliveryView(View):
     next_attempt_at: datetime | None
 
 
+class Validation(View):
+    """What became of the comparison with the scanner's own corrected PET, and how far its CT lies from the PET."""
+
+    status: Literal["waiting", "scored", "mismatched", "not_scored"]
+    detail: str | None
+    calibration: str | None  # the id of the calibration that it counts for
+    shift_mm: tuple[float, float, float] | None = None
+    diaphragm_mm: float | None = None
+
+
 class JobView(View):
     """A job."""
 
@@ -80,6 +91,7 @@ class JobView(View):
     timings: dict[str, float]
     links: dict[str, str]  # of `result`, `report` and `preview`, those that can be fetched
     deliveries: list[DeliveryView]
+    validation: Validation | None  # only under a rule with `validate`
     superseded_by: str | None
     superseded_series: list[SupersededSeries]
     erased: bool
@@ -92,10 +104,12 @@ def job_views(site: Site, jobs: Sequence[Job]) -> list[JobView]:
     """Return the jobs as the API shows them, each with the superseded series that archives still hold."""
     with site.db.read() as session:
         superseded = superseded_series(session, jobs)
-    return [_job_view(job, superseded[job.id]) for job in jobs]
+        ids = [job.id for job in jobs]
+        scorings = {one.job_id: one for one in session.scalars(select(Scoring).where(Scoring.job_id.in_(ids)))}
+    return [_job_view(job, superseded[job.id], scorings.get(job.id)) for job in jobs]
 
 
-def _job_view(job: Job, superseded: list[SupersededSeries]) -> JobView:
+def _job_view(job: Job, superseded: list[SupersededSeries], scoring: Scoring | None) -> JobView:
     stage, count = _progress(job)
     copied = ("id", "status", "study_uid", "series_uid", "label", "sender", "via", "model_sha256", "requested")
     return JobView(
@@ -113,6 +127,7 @@ def _job_view(job: Job, superseded: list[SupersededSeries]) -> JobView:
         timings=job.report.get("timings_s", {}),
         links={name: f"/v1/jobs/{job.id}/{file}" for name, file in _files(job).items()},
         deliveries=[_delivery_view(job, delivery) for delivery in job.deliveries],
+        validation=_validation(job, scoring),
         superseded_series=superseded,
         created_at=datetime.fromtimestamp(job.created_at, UTC),
         started_at=moment(job.started_at),
@@ -123,6 +138,15 @@ def _job_view(job: Job, superseded: list[SupersededSeries]) -> JobView:
 def moment(seconds: float | None) -> datetime | None:
     """Return a time of the job table as a date and time in UTC."""
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _validation(job: Job, scoring: Scoring | None) -> Validation | None:
+    if scoring is None or job.superseded_by or job.status in (Status.FAILED, Status.CANCELLED):
+        return None
+    if scoring.due_at is not None and not job.erased:
+        return Validation(status="waiting", detail=None, calibration=scoring.setup_id)
+    status: Any = "not_scored" if not scoring.score else "mismatched" if scoring.detail else "scored"
+    return Validation(status=status, detail=scoring.detail, calibration=scoring.setup_id, **scoring.alignment)
 
 
 def _progress(job: Job) -> tuple[str, Count]:

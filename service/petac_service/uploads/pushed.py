@@ -8,6 +8,7 @@ from pathlib import Path
 
 from petac_imaging.dicom import Instance, Kind, read_instance
 from petac_imaging.refusal import Refusal
+from petac_jobs import references
 from petac_jobs.logs import log
 from petac_jobs.receiving import Transfer
 from petac_jobs.site import Site
@@ -60,12 +61,13 @@ def examine(path: Path, study: str | None = None) -> Examined:
 
 
 def take_pushed(transfer: Transfer, files: Sequence[Examined]) -> None:
-    """Give the NAC instances to their jobs, and note the others.
+    """Give the NAC instances to their jobs, keep the references that a rule asks for, and note the others.
 
     A routing rule sends whole studies and retries any failure for ever. So an instance that is well formed but of no
     use, such as petac's own output, counts as stored.
     """
     wanted: dict[str, list[Arrival]] = {}
+    to_compare: list[tuple[Path, Instance]] = []
     for one in files:
         if one.instance is None:
             reason = f"0x{one.receipt.failure:04X}"
@@ -73,9 +75,14 @@ def take_pushed(transfer: Transfer, files: Sequence[Examined]) -> None:
             INSTANCES.labels(transfer.via, "refused").inc()
         elif one.name:
             wanted.setdefault(one.instance.series_uid, []).append(Arrival(one.path, one.name, one.instance))
+        elif references.is_wanted(transfer.site, transfer.actor.name, transfer.via, one.instance):
+            to_compare.append((one.path, one.instance))
         else:
             _note_discarded(transfer.site, transfer.actor, one.instance.series_uid, one.instance.kind)
             INSTANCES.labels(transfer.via, "discarded").inc()
+    if to_compare:
+        references.keep(transfer.site, to_compare)
+        INSTANCES.labels(transfer.via, "reference").inc(len(to_compare))
     for arrivals in wanted.values():
         sync(arrival.path for arrival in arrivals)
         transfer.add(arrivals)

@@ -42,7 +42,7 @@ def dicom_sources(
 ) -> list[ExamSource]:
     """Return a source for each NAC series, and one that will refuse for each study without a NAC.
 
-    With no `lesion_table`, as for a calibration, neither the CT nor contours are read.
+    With no `lesion_table`, as for a calibration, contours are not read, and the corrected PET must be there.
     """
     found = find_series(inputs, progress, MOST_FILES)
     require_series(found)
@@ -64,11 +64,11 @@ def read_dicom_exam(nac: Series, study: list[Series], lesion_table: LesionTable 
     choose_nac(Found(study, []))  # refuses a study without one, saying what is there instead
     volume, facts = nac.volume(), nac.facts
     ac, ct = references_for(nac, study)
-    wanted = {Kind.CORRECTED: ac} if lesion_table is None else {Kind.CORRECTED: ac, Kind.CT: ct}
+    wanted = {Kind.CORRECTED: ac, Kind.CT: ct}
     notes = [f"No {kind}: {why_missing(nac, study, kind)}" for kind, series in wanted.items() if series is None]
-    if len(notes) == len(wanted):
+    if ac is None and (ct is None or lesion_table is None):
         raise Refusal("no_reference", " ".join(notes))
-    reference = read_reference(nac, ac, wanted.get(Kind.CT))
+    reference = read_reference(nac, ac, ct)
     notes.insert(0, f"With {' and '.join(series.label for series in wanted.values() if series)}.")
     if lesion_table is not None:
         reference = with_contours(reference, nac, study, lesion_table)

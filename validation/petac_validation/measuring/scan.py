@@ -27,6 +27,7 @@ from petac_validation.records import (
     UptakeLevel,
 )
 from petac_validation.reference import Reference
+from petac_validation.registration import measure_alignment
 
 # Where the scale is not known yet, MAE and SSIM are tabulated at these gains, most closely where most scans fall.
 GAINS = sorted({2.0 ** (sign * step) for step in (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2) for sign in (-1, 1)})
@@ -62,6 +63,7 @@ def measure_scan(
     if sct is not None and reference.ct is not None:
         sct, true_ct = scores.clamped_on(sct, reference.grid), scores.clamped_on(reference.ct, reference.grid)
         figures["ct"] = _ct_figures(sct, true_ct, reference)
+        figures["alignment"] = measure_alignment(true_ct, sct, reference.ct_seen)
         ct_pair = sct, true_ct
         lesions = {"lesions (automatic)" if origin == "automatic" else "lesions": labels > 0}
         figures |= _dong_figures(sct, true_ct, reference, {WHOLE_BODY: reference.body} | regions | lesions, noisy)
@@ -112,7 +114,8 @@ def _lesions(reference: Reference, hot_spots: np.ndarray) -> tuple[np.ndarray, O
     return reference.lesion_labels, "simulated" if by_simulator else "contoured"
 
 
-def _hot_spot_values(ours: Volume, truth: Volume, labels: np.ndarray, suv_factor: float | None) -> list[HotSpot]:
+def hot_spot_values(ours: Volume, truth: Volume, labels: np.ndarray, suv_factor: float | None) -> list[HotSpot]:
+    """Compare the highest values in each labelled hot spot."""
     spots = []
     for voxels in ndimage.value_indices(labels, ignore_value=0).values():
         true = truth.array[voxels]
@@ -146,7 +149,7 @@ def _pet_figures(
         mae_percent=papers.mae_percent(ours.array, truth.array, gains),
         ssim=papers.ssim(ours.array, truth.array, gains),
         lesions=papers.lesion_values(ours.array, truth, reference, labels, origin),
-        hot_spots=_hot_spot_values(ours, truth, hot_spots, reference.suv_per(truth.unit)),
+        hot_spots=hot_spot_values(ours, truth, hot_spots, reference.suv_per(truth.unit)),
     )
 
 

@@ -52,6 +52,10 @@ def scan_row(record: ScanRecord, gain: float | None) -> Row:
     row |= {"simulated": record.simulated, "body_diameter_mm": record.body_diameter_mm, "refused": record.refused}
     row["failed_checks"] = ", ".join(check.name for check in record.checks if not check.passed)
     row |= {"overridden": " ".join(record.overridden), "notes": " ".join(record.notes)}
+    row["mismatch"] = record.alignment and record.alignment.mismatch
+    if alignment := record.alignment:
+        row |= {"ct_shift_mm": math.hypot(*alignment.shift_mm), "diaphragm_mm": alignment.diaphragm_mm}
+        row |= {f"ct_shift_{name}": value for name, value in _place(alignment.shift_mm).items()}
     if ct := record.ct:
         row |= {"mae_hu": ct.mae_hu, "bone_dice": ct.bone_dice}
         row |= {"correction_factor_percent": ct.correction_factor_percent, "worst_slab_percent": ct.worst_slab_percent}

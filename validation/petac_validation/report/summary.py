@@ -24,6 +24,7 @@ class Overview:
     simulated: int
     refused: int  # by the checks; these scans count in every figure all the same
     overridden: int
+    mismatched: int  # scans whose CT lies apart from their PET
     figures: dict[str, Summary]  # by column of the scans' rows
     regions: dict[str, dict[str, Summary]]  # by region, then by column of the regions' rows
     worst_region: str | None
@@ -140,6 +141,7 @@ def _overview(
         patients=len({scan["patient"] for scan in scans}),
         simulated=sum(scan["simulated"] for scan in scans),
         refused=sum(scan["refused"] for scan in scans),
+        mismatched=sum(bool(scan["mismatch"]) for scan in scans),
         overridden=sum(bool(scan["overridden"]) for scan in scans),
         figures=_summaries(scans),
         regions=summaries,

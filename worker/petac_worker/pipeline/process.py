@@ -17,7 +17,7 @@ from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit, Volume
-from petac_models.calibration import Calibration, find_calibration
+from petac_models.calibration import Calibration, CalibrationMatch, Setup, match_calibration
 from petac_models.correction import Correction, Stopped, correct
 from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
@@ -51,16 +51,20 @@ def process(
     started = time.perf_counter()
     options = _with_defaults(options or Options(), scan, model)
     outputs = options.outputs or ()
-    calibration = None
     if isinstance(scan, Series):
         choose_nac(Found([scan], []))
-        calibration = find_calibration(data_dir or default_data_dir(), scan.facts.scanner, model.card.sha256)
     stated_facts, scan = scan.facts, with_acquisition(scan, options.acquisition)
-    _refuse_what_spoils_calibration(scan, calibration, options, facts_changed=scan.facts != stated_facts)
     if (frames := time_frames_of(scan)) and "ac" in outputs:
         require_attenuation(model.card)
     survey = survey_frames(frames, scan.label, progress) if frames else None
     nac = survey.mean if survey else scan.volume(progress)
+    match = CalibrationMatch()
+    if isinstance(scan, Series):
+        match = match_calibration(data_dir or default_data_dir(), Setup.of(scan.facts, model.card.sha256), nac)
+    calibration = match.calibration
+    _refuse_what_spoils_calibration(scan, calibration, options, facts_changed=scan.facts != stated_facts)
+    if calibration and calibration.table and not options.table:
+        options = replace(options, table=calibration.table.measured())
     read = time.perf_counter()
 
     wanted = tuple(dict.fromkeys("sct" if name == "mu" else name for name in outputs))
@@ -85,7 +89,7 @@ def process(
             if not isinstance(refusal, Stopped) or holds_result(folder):  # an earlier result is never replaced
                 raise Refusal(refusal.code, message) from refusal
             stopped = Stopped(refusal.code, message, refusal.correction)
-            report = report_of(scan, nac, model, calibration, options, stopped.correction) | time_frames_entry(survey)
+            report = report_of(scan, nac, model, match, options, stopped.correction) | time_frames_entry(survey)
             _publish_stop(stopped, report, nac, folder)
             raise stopped from None
     key = hashing.result()
@@ -103,7 +107,7 @@ def process(
 
     card = model.card
     derivation = Derivation(key, card.name, card.version, card.sha256, remarks(scan, correction, calibration, options))
-    report = report_of(scan, nac, model, calibration, options, correction) | {"result_id": result_id, "key": key}
+    report = report_of(scan, nac, model, match, options, correction) | {"result_id": result_id, "key": key}
     report |= time_frames_entry(survey)
     with publishing(folder, result_id) as draft:
         with meanwhile(write_preview, nac, correction, card.name, draft / PREVIEW):
@@ -137,7 +141,7 @@ def _refuse_what_spoils_calibration(
     if calibration is None or calibration.scale is None:
         return
     if options.table:
-        fitted, remedy = "with the usual table", "--table"
+        fitted, remedy = f"with the {'site' if calibration.table else 'usual'} table", "--table"
     elif facts_changed:
         fitted, remedy = "on the headers as they are", "the options on time of flight, scatter and septa"
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from petac_imaging.dicom import Series
 from petac_imaging.volume import Unit, Volume
-from petac_models.calibration import Calibration
+from petac_models.calibration import Calibration, CalibrationMatch
 from petac_models.checks.check import Check
 from petac_models.correction import Correction
 from petac_models.model import Model
@@ -47,7 +47,14 @@ def remarks(scan: Scan, correction: Correction, calibration: Calibration | None,
         texts.append(
             f"Supplied by the user: {' '.join(f'{key}={value}' for key, value in options.acquisition.items())}."
         )
-    if options.table:
+    if (
+        options.table
+        and calibration
+        and calibration.table
+        and options.table.fingerprint == calibration.table.measured().fingerprint
+    ):
+        texts.append(f"Patient table measured from the CTs of the site's calibration ({options.table.fingerprint}).")
+    elif options.table:
         texts.append(f"Patient table measured from a CT that the user supplied ({options.table.fingerprint}).")
     if calibration and calibration.scale is not None:
         texts.append(f"Scaled by a site calibration of {calibration.scale:.6g}.")
@@ -55,10 +62,10 @@ def remarks(scan: Scan, correction: Correction, calibration: Calibration | None,
 
 
 def report_of(
-    scan: Scan, nac: Volume, model: Model, calibration: Calibration | None, options: Options, correction: Correction
+    scan: Scan, nac: Volume, model: Model, match: CalibrationMatch, options: Options, correction: Correction
 ) -> dict[str, Any]:
     """Return the content of report.json before anything is written: without outputs, and without a `result_id`."""
-    facts, card = asdict(scan.facts), model.card
+    facts, card, calibration = asdict(scan.facts), model.card, match.calibration
     scanner = facts.pop("scanner")
     del facts["suv_factor"]  # an uncalibrated scan's factor gives no true SUV, and each output states its own
     source: dict[str, Any] = {
@@ -66,6 +73,7 @@ def report_of(
         "shape": nac.grid.shape,
         "spacing_mm": nac.grid.spacing_mm,
         "unit": nac.unit,
+        "diameter_mm": match.diameter_mm,
     }
     if isinstance(scan, Series):
         source |= {"series_uid": scan.uid, "study_uid": scan.study_uid, "duplicates_dropped": scan.duplicates}
@@ -79,7 +87,8 @@ def report_of(
         "model": {"name": card.name, "version": card.version, "sha256": card.sha256, **runtime},
         "calibration": calibration and {"scale": calibration.scale, "fingerprint": calibration.fingerprint},
         "checks": [_check_entry(check) for check in correction.checks],
-        "notes": correction.notes,
+        # No header repeats this note. It changes with the site's other calibrations, and the result's UIDs do not.
+        "notes": (*correction.notes, *filter(None, [match.note])),
         "overridden": correction.overridden,
         "result_id": None,
         "options": options.for_report(),

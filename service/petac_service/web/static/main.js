@@ -2,13 +2,14 @@
 
 import { SIGNED_OUT, signedIn, signIn, signOut } from "./api.js";
 import { el, fill, notice } from "./dom.js";
+import { calibrationsPage } from "./pages/calibrations.js";
 import { jobPage } from "./pages/job.js";
 import { modelsPage } from "./pages/models.js";
 import { reportPage } from "./pages/report.js";
 import { scansPage } from "./pages/scans.js";
 import { signInPage } from "./pages/sign-in.js";
 
-const PAGES = { jobs: jobPage, models: modelsPage, report: reportPage };
+const PAGES = { calibrations: calibrationsPage, jobs: jobPage, models: modelsPage, report: reportPage };
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
 let leaving = new AbortController();
@@ -45,7 +46,7 @@ async function route() {
   }
   if (!admitted) return askToSignIn(code && "That link has been used, or has expired.");
   const [, name = "", argument = ""] = location.hash.split("/");
-  const current = name === "models" ? "#/models" : "#/";
+  const current = ["models", "calibrations"].includes(name) ? `#/${name}` : "#/";
   for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === current ? "page" : null;
   show(Object.hasOwn(PAGES, name) ? PAGES[name] : scansPage, argument);
 }

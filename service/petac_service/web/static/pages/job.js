@@ -29,7 +29,7 @@ export async function jobPage(root, id, signal) {
       actions(job, refresh),
     );
     fill(remarks, warnings(job));
-    fill(details, checks(job), deliveries(job), record(job));
+    fill(details, checks(job), deliveries(job), validation(job.validation), record(job));
     if (!hasResult(job)) fill(images, wasStopped(job) && stoppedPicture(job));
     else if (!images.querySelector(".viewer")) fill(images, viewer(job, signal));
     return job;
@@ -70,6 +70,7 @@ function warnings(job) {
     job.erased && notice("", "The images of this job have been erased."),
     proportional &&
       notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
+    job.validation?.status === "mismatched" && notice("warn", job.validation.detail),
     job.overridden.map((text) => notice("warn", `Outside the model's card, and run all the same: ${text}`)),
   ];
 }
@@ -105,6 +106,19 @@ function deliveries(job) {
     ),
   );
   return entries.length > 0 && section("Delivery", entries);
+}
+
+function validation(found) {
+  if (!found) return null;
+  const { status, detail, shift_mm: shift, diaphragm_mm: diaphragm } = found;
+  return section(
+    "Validation",
+    facts([
+      ["Exam", [el("a", { href: "#/calibrations" }, words(status)), status === "not_scored" && `. ${detail}`]],
+      ["CT against PET", shift && `${Math.round(Math.hypot(...shift))} mm apart`],
+      ["At the diaphragm", diaphragm != null && `${Math.round(Math.abs(diaphragm))} mm apart`],
+    ]),
+  );
 }
 
 function record(job) {
