@@ -39,11 +39,11 @@ def test_real_corrected_pet_is_stopped_by_its_pixels(shared_data, folder):
 def test_the_real_scan_gives_the_same_result_in_every_patient_position(shared_data):
     series, model = read_series(shared_data / "acrin-042" / "nac"), load_model()
     nac = series.volume()
-    expected = correct(model, nac, series.facts)
     for flips in ((-1, 1, -1), (1, -1, -1), (-1, -1, 1)):  # feet first; prone; both
         axes = tuple(map(tuple, np.array(nac.grid.axes) * np.array(flips)[:, None]))
         corner = nac.grid.position_mm(np.where(np.array(flips) < 0, np.array(nac.grid.shape) - 1, 0))
         turned = resample(nac, replace(nac.grid, origin_mm=tuple(corner), axes=axes))
-        found = correct(model, turned, replace(series.facts, prone=flips[1] < 0))
+        facts = replace(series.facts, prone=flips[1] < 0)  # which puts the table in front
+        found, expected = correct(model, turned, facts), correct(model, nac, facts)
         for ours, theirs in ((found.sct, expected.sct), (found.ac, expected.ac)):
             assert np.abs(resample(ours, nac.grid).array - theirs.array).max() < 1e-3 * np.ptp(theirs.array)

@@ -23,11 +23,12 @@ from tests.support.small_training import REDUCED, SUV_FACTOR, small_cohort
 
 NAMES = sorted(path.stem for path in RECIPES.glob("*.toml"))
 BRISK = {
-    # After so few steps the network is rightly unsure, and the recipe's limits would stop its job.
+    # After so few steps the network is rightly unsure, and the recipe's limits would stop its job. The small exam's
+    # body also reaches the edge of its image.
     "default": [
         "training.steps=120",
         "settings.learning_rate=1e-2",
-        "card.checks={expected_error_hu=[0,999],expected_uptake_error=[0,9]}",
+        "card.checks={expected_error_hu=[0,999],expected_uptake_error=[0,9],cut_edge=[0,1]}",
     ],
     # The small exam's body fills its image, so a crop with its margin would only add patches of padding.
     "dong2019": ["training={steps=50,batch=1}", "tiling.crop_to_body=false", "settings.learning_rate=5e-3"],

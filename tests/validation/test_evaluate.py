@@ -89,7 +89,10 @@ def test_the_table_comes_from_the_exams_own_ct_or_from_a_given_one(tmp_path):
         name: evaluated(tmp_path / run[0], tmp_path / name, model, *options, *run[1:]) for name, run in runs.items()
     }
     assert [report["table"] for report in reports.values()] == ["usual", "own", "own", "given"]
-    assert np.ptp([reports[name]["scans"][0]["uptake_percent"] for name in ("own", "stored", "given")]) < 1
+    usual, *with_table = (100 + report["scans"][0]["uptake_percent"] for report in reports.values())
+    # A cohort stores the table on its own coarser grid.
+    assert with_table == pytest.approx([with_table[0]] * 3, rel=0.02)
+    assert min(with_table) > 1.08 * usual
 
     write_exam_files(scan, tmp_path / "bare", "e")
     status, printed = run_petac(

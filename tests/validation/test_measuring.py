@@ -98,7 +98,7 @@ def test_what_the_ct_did_not_see_is_not_scored_as_air():
 def test_an_exams_own_table_is_the_one_in_its_ct_even_where_that_is_short():
     board = (Y > 130) & (Y < 146) & (np.abs(X) < 160)  # 2 by 40 voxels of 0.64 cm2
     short = resample(TOY.ct.with_array(np.where(board, -200, TOY.ct.array)), GRID.box((0, 0, 0), (8, 40, 48)))
-    table = build_reference(GRID, TOY.ac, short).measured_table().attenuation
+    table = build_reference(GRID.centred((24, 40, 64), GRID.spacing_mm), None, short).measured_table().attenuation
     assert table.array.sum() * table.grid.spacing_mm[1] ** 2 / 100 == pytest.approx(80 * 0.64 * 0.8 * 0.096, rel=0.03)
     assert build_reference(GRID, TOY.ac, TOY.ct).table is None
 

@@ -28,7 +28,7 @@ COMPUTATION_VERSION = 2  # raise it when the same scan and model give other valu
 # The patient, the study and the scanner, as the result's header repeats them.
 _TEXTS = (*INHERITED, *INHERITED_BY_PET, *SCANNER, "CorrectedImage")
 _NUMBERS = ("SeriesNumber", "PatientSize", "TableHeight")
-_FACTS = ("tracer", "nuclide", "age_years", "weight_kg", "prone", "septa", "time_of_flight", "scatter_corrected")
+_FACTS = ("tracer", "nuclide", "age_years", "prone", "septa", "time_of_flight", "scatter_corrected")
 
 
 def result_key(
@@ -57,7 +57,7 @@ def result_key(
 def _identity(
     scan: Scan, nac: Volume, model: Model, calibration: Calibration | None, table: MeasuredTable | None
 ) -> dict[str, Any]:
-    grid = nac.grid
+    grid, weight_kg = nac.grid, scan.facts.weight_kg
     return {
         "list_version": LIST_VERSION,
         "computation_version": COMPUTATION_VERSION,
@@ -68,7 +68,7 @@ def _identity(
         "unit": nac.unit.value,
         "shape": grid.shape,
         "place_um": [round(1000 * value) for value in (*grid.origin_mm, *grid.spacing_mm, *sum(grid.axes, ()))],
-        "facts": {name: getattr(scan.facts, name) for name in _FACTS},
+        "facts": {name: getattr(scan.facts, name) for name in _FACTS} | {"weight_kg": weight_kg and float(weight_kg)},
         "series": _series_identity(scan) if isinstance(scan, Series) else None,
     }
 
@@ -89,7 +89,9 @@ def _series_identity(series: Series) -> dict[str, Any]:
         "decay_correction": quantity.decay.correction,
         "decay_reference": quantity.decay.start,
         "acquired": [(frame.acquired, frame.duration_s) for frame in series.frames],
-        "supplied": series.supplied.given(),
+        "supplied": {  # a weight of 91 is one of 91.0
+            name: value if isinstance(value, str) else float(value) for name, value in series.supplied.given().items()
+        },
     }
 
 
