@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM
-from petac_imaging.physics.factors import mean_survival
+from petac_imaging.physics.attenuation import WATER_MU_PER_CM, mean_survival
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import MeasuredTable, Table, table_attenuation
 from petac_imaging.resample import FWHM_PER_SIGMA

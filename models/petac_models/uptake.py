@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from petac_imaging.physics.factors import attenuation
+from petac_imaging.physics.attenuation import attenuation
 from petac_imaging.physics.reprojection import correct_by_physics
 from petac_imaging.physics.table import MeasuredTable, Table
 from petac_imaging.resample import resample, resample_deferred, scaled

@@ -9,8 +9,7 @@ from petac_imaging.body import body_mask
 from petac_imaging.dicom import choose_one, find_series
 from petac_imaging.facts import ScanFacts
 from petac_imaging.phantom.scan import demo_scan
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM, hu_to_mu, mu_to_hu
-from petac_imaging.physics.factors import mean_survival
+from petac_imaging.physics.attenuation import WATER_MU_PER_CM, hu_to_mu, mean_survival, mu_to_hu
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import Table, measure_table, table_attenuation
 from petac_imaging.refusal import Refusal

@@ -11,7 +11,7 @@ from scipy import ndimage
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import Canvas, Organ, canvas_grid, coverage
-from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.scan import draw_person
 from petac_imaging.phantom.trunk import lung_share
 from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.scanner import Protocol, acquire

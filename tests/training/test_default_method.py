@@ -4,8 +4,7 @@ import torch
 from torch.nn import functional
 
 from petac_imaging.phantom.scan import demo_scan
-from petac_imaging.physics.attenuation import hu_to_mu
-from petac_imaging.physics.factors import mean_survival
+from petac_imaging.physics.attenuation import hu_to_mu, mean_survival
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_models import detail

@@ -6,7 +6,7 @@ import pytest
 from petac_imaging.nifti import write_nifti
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import Canvas, Organ, canvas_grid
-from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.scan import draw_person
 from petac_imaging.phantom.trunk import lung_share
 from petac_imaging.phantom.uptake import paint_uptake
 from petac_imaging.volume import Grid, Unit, Volume

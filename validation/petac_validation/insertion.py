@@ -11,8 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.body import BONE_ABOVE_HU
-from petac_imaging.physics.attenuation import hu_to_mu
-from petac_imaging.physics.factors import mean_survival, projection_grid
+from petac_imaging.physics.attenuation import hu_to_mu, mean_survival, projection_grid
 from petac_imaging.physics.projector import projector
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import FWHM_PER_SIGMA, resample

@@ -3,7 +3,7 @@
 import numpy as np
 
 from petac_imaging.body import BONE_ABOVE_HU, LUNG_BELOW_HU, body_mask
-from petac_imaging.physics.factors import attenuation, projection_grid
+from petac_imaging.physics.attenuation import attenuation, projection_grid
 from petac_imaging.physics.projector import projector
 from petac_imaging.resample import resample
 from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume

@@ -1,4 +1,4 @@
-"""The demo scan: a procedural person in a simulated scanner."""
+"""A whole procedural person, and the demo scan of one in a simulated scanner."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,10 @@ import numpy as np
 
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import Canvas, canvas_grid, coverage
-from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.head import draw_head
+from petac_imaging.phantom.limbs import draw_arms, draw_legs
+from petac_imaging.phantom.skeleton import draw_skeleton
+from petac_imaging.phantom.trunk import cavity, draw_organs, draw_wall
 from petac_imaging.phantom.uptake import paint_uptake
 from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.scanner import Protocol, acquire
@@ -42,3 +45,15 @@ def demo_scan(seed: int = 0, slices: int = 96, build: Build | None = None, table
     images = acquire(suv, ct.with_array(mu, Unit.MU_PER_CM), Protocol(), rng)
     nac, ac = (image.with_array(image.array / DEMO_SUV_FACTOR, Unit.BQ_PER_ML) for image in images)
     return PhantomScan(nac, ac, ct)
+
+
+def draw_person(canvas: Canvas, build: Build, rng: np.random.Generator) -> None:
+    """Draw all but lowered arms, which `draw_arms` adds last so that they can also lie beside a real CT."""
+    draw_wall(canvas, build, rng)
+    if build.arms_up:
+        draw_arms(canvas, build, rng)
+    draw_legs(canvas, build, rng)
+    space = cavity(canvas, build)
+    draw_organs(canvas, build, space, rng)
+    draw_head(canvas, build, rng)
+    draw_skeleton(canvas, build, space, rng)

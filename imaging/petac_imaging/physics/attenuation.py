@@ -1,9 +1,11 @@
-"""HU to linear attenuation at 511 keV and back (Carney et al. 2006)."""
+"""Attenuation at 511 keV: from HU and back (Carney et al. 2006), and what it does to the lines through a body."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from petac_imaging.volume import Array
+from petac_imaging.physics.projector import Projector
+from petac_imaging.resample import resample
+from petac_imaging.volume import Array, Grid, Unit, Volume, mapped
 
 WATER_MU_PER_CM = 0.096
 _SOFT_SLOPE = WATER_MU_PER_CM / 1000
@@ -34,3 +36,21 @@ def mu_to_hu(mu_per_cm: ArrayLike, kvp: float = 120) -> Array:
     slope, intercept = _bone_segment(kvp)
     mu = np.maximum(np.asarray(mu_per_cm, dtype=np.float32), 0)
     return np.maximum(mu / _SOFT_SLOPE, (mu - intercept) / slope) - 1000
+
+
+def projection_grid(grid: Grid, voxel_mm: float) -> Grid:
+    """Return upright square slices whose inscribed circle holds a scanner's field of view on this grid."""
+    upright = grid.upright().with_spacing((voxel_mm, voxel_mm, voxel_mm))
+    slices, rows, columns = upright.shape
+    size = int(np.ceil(max(max(rows, columns) + 2, 0.8 * np.hypot(rows, columns))))
+    return upright.centred((slices, size, size), upright.spacing_mm)
+
+
+def attenuation(ct: Volume, grid: Grid) -> Volume:
+    """Return a CT's attenuation in 1/cm on another grid."""
+    return resample(mapped(ct, hu_to_mu, Unit.MU_PER_CM), grid)
+
+
+def mean_survival(system: Projector, mu_per_cm: Array) -> Array:
+    """Return, for each voxel, the share of its photon pairs that leave the body."""
+    return system.image(system.mean_over_lines(np.exp(-system.line_integrals(system.columns(mu_per_cm)))))

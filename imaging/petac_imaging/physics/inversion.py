@@ -12,10 +12,8 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.body import filled, in_plane
-from petac_imaging.physics.attenuation import WATER_MU_PER_CM
-from petac_imaging.physics.factors import attenuation, mean_survival, projection_grid
-from petac_imaging.physics.projector import Projector, projector
-from petac_imaging.physics.reconstruction import osem
+from petac_imaging.physics.attenuation import WATER_MU_PER_CM, attenuation, mean_survival, projection_grid
+from petac_imaging.physics.projector import Projector, osem, projector
 from petac_imaging.physics.scanner import Protocol, scattered
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, smooth

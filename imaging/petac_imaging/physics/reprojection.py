@@ -7,9 +7,8 @@ from scipy import ndimage
 
 from petac_imaging.body import TISSUE_ABOVE_HU, patient_mask
 from petac_imaging.cores import in_order
-from petac_imaging.physics.factors import attenuation, projection_grid
-from petac_imaging.physics.projector import projector
-from petac_imaging.physics.reconstruction import osem
+from petac_imaging.physics.attenuation import attenuation, projection_grid
+from petac_imaging.physics.projector import osem, projector
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, scaled, smooth
 from petac_imaging.volume import Array, Grid, Unit, Volume

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from petac_imaging.physics.projector import Projector, projector
-from petac_imaging.physics.reconstruction import osem
+from petac_imaging.physics.projector import Projector, osem, projector
 from petac_imaging.resample import FWHM_PER_SIGMA, smooth
 from petac_imaging.volume import Array, Volume
 

@@ -10,7 +10,7 @@ from petac_imaging.phantom.build import Build, random_build
 from petac_imaging.phantom.canvas import VOXEL_MM, Canvas, Organ, canvas_grid
 from petac_imaging.phantom.head import SCALP
 from petac_imaging.phantom.limbs import draw_arms, draw_hip_prosthesis
-from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.scan import draw_person
 from petac_imaging.phantom.trunk import cavity, spine_y
 from petac_imaging.volume import AIR_HU
 from petac_training.simulation.lungs import add_fluid, inflate, set_density

@@ -13,7 +13,7 @@ from petac_imaging.body import TISSUE_ABOVE_HU, filled, in_plane, patient_mask, 
 from petac_imaging.nifti import is_nifti, read_nifti
 from petac_imaging.phantom.build import Build
 from petac_imaging.phantom.canvas import VOXEL_MM, Canvas, canvas_grid
-from petac_imaging.phantom.person import draw_person
+from petac_imaging.phantom.scan import draw_person
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
