@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.archives import StowArchive
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
 from tests.support.paired_exams import toy_exam, write_exam_files
+from tests.support.servers import Postgres
 from tests.support.tiny_scans import variant
 
 HIDDEN_SCALE = 317.0
@@ -27,8 +29,10 @@ def archive():
 
 
 @pytest.fixture
-def site(make_site, archive):
-    return make_site(destinations={"pacs": archive.destination}, rules=[{"send_to": ["pacs"], "validate": True}])
+def site(make_site, archive, request, tmp_path):
+    routing = {"destinations": {"pacs": archive.destination}, "rules": [{"send_to": ["pacs"], "validate": True}]}
+    with Postgres(tmp_path) if hasattr(request, "param") else nullcontext() as server:
+        yield make_site(database_url=server and server.url, **routing)
 
 
 def exam(folder, number, gain=1.0, kinds=("nac", "ac"), toy=None, **attributes):
@@ -87,6 +91,7 @@ def test_without_the_rule_nothing_is_kept_or_scored(local, tmp_path):
     assert (kept(local), listed(local)) == ([], [])
 
 
+@pytest.mark.parametrize("site", ["postgres"], indirect=True)
 def test_scores_outlive_the_images_and_lead_to_no_patient(site, tmp_path):
     series = [exam(tmp_path, number) for number in range(2)]
     deleted, _ = (settle(site, *one.values()) for one in series)

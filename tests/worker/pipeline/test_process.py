@@ -15,10 +15,10 @@ from petac_imaging.physics.table import measure_table
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Unit
 from petac_models.bundles.scope import Entry, Scope
-from petac_models.calibration import Calibration, save_calibration
+from petac_models.calibration import Calibration, SiteTable, save_calibration
 from petac_models.correction import Stopped
 from petac_models.model import load_model
-from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.options import MapOptions, Options
 from petac_worker.pipeline.process import process
 from tests.support.bundles import tiny_bundle
 from tests.support.repackaging import POSITIONS, reposition, transcode, zipped
@@ -261,3 +261,17 @@ def test_a_heavier_table_gives_more_uptake(model, tmp_path):
         totals.append(read_one(tmp_path / str(board_hu) / "ac").volume().array.sum())
     # The heavier board is 1 cm more water, which stops 10 % of the pairs that cross it at right angles.
     assert 1.05 < totals[1] / totals[0] < 1.25
+
+
+def test_a_calibrations_table_corrects_the_pet_once_and_goes_into_the_map(model, tmp_path):
+    series = read_one(tiny_scan(tmp_path / "nac", width=40)[0].parent)
+    table = SiteTable.of(measure_table(ct_with_table(-500)).attenuation)
+    measured = {"limits_of_agreement_percent": (-5, 5), "exams": 10, "measured_on": date(2025, 1, 1), "accepted": True}
+    setup = {"scanner": series.facts.scanner, "model_sha256": model.card.sha256}
+    save_calibration(tmp_path / "site", Calibration(**setup, scale=None, table=table, **measured))
+    options = Options(("ac", "mu"), mu=MapOptions(table=True, partial=True))
+    report = process(series, model, tmp_path / "learnt", options, data_dir=tmp_path / "site")
+    process(series, model, tmp_path / "given", Options(table=measure_table(ct_with_table(-500))), data_dir=tmp_path)
+    learnt, given = (read_one(tmp_path / name / "ac").volume().array.sum() for name in ("learnt", "given"))
+    assert (learnt, report["outputs"]["mu"]["table"]) == (pytest.approx(given, rel=0.01), "measured")
+    assert "site's calibration" in first(tmp_path / "learnt" / "ac").DerivationDescription
