@@ -38,7 +38,8 @@ class Reconciler:
 
     def _note_open_transfers(self, now: float) -> None:
         """Count a sender as heard while it keeps a transfer open. Other gateways learn of that through the table."""
-        settings, open_ones = self.site.settings, []
+        settings = self.site.settings
+        open_ones: list[ColumnElement[bool]] = []
         for transfer in list(self.site.open_transfers):
             open_ones.append(Job.series_uid.in_(list(transfer.series_uids)))
             if transfer.is_request:  # its series are not known before its body is complete

@@ -11,7 +11,7 @@ from pynetdicom import Association, build_context, evt
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import NonPatientObjectStorageServiceClass, ServiceClass, StorageServiceClass
-from pynetdicom.sop_class import Verification, uid_to_service_class
+from pynetdicom.sop_class import uid_to_service_class
 
 from petac_imaging.dicom import PET_SOP_CLASSES, TRANSFER_SYNTAXES
 from petac_imaging.refusal import Refusal
@@ -25,6 +25,7 @@ from petac_service.problems import as_refusal
 from petac_service.uploads.body import require_size
 from petac_service.uploads.pushed import OUT_OF_RESOURCES, Receipt, examine, take_pushed
 
+VERIFICATION = uid.UID("1.2.840.10008.1.1")
 MAY_BE_LOSSY = (uid.JPEG2000, uid.JPEGLSNearLossless)
 UNKNOWN_CALLER, UNKNOWN_CALLED = (1, 1, 3), (1, 1, 7)  # result, source and reason of a rejection (PS3.8 9.3.4)
 CHECK_EVERY_BYTES = 16 * MB
@@ -41,7 +42,7 @@ def supported_contexts(proposed: Iterable[PresentationContext]) -> list[Presenta
     offered: dict[uid.UID, list[uid.UID]] = {}
     for context in proposed:
         sop_class = context.abstract_syntax
-        if sop_class and (sop_class == Verification or uid_to_service_class(sop_class) in _STORAGE_SERVICES):
+        if sop_class and (sop_class == VERIFICATION or uid_to_service_class(sop_class) in _STORAGE_SERVICES):
             offered.setdefault(sop_class, []).extend(context.transfer_syntax)
     for sop_class in offered.keys() & set(PET_SOP_CLASSES):
         readable = [syntax for syntax in offered[sop_class] if syntax in TRANSFER_SYNTAXES]
@@ -96,7 +97,7 @@ class IncomingAssociation:
         """Tell pynetdicom that the accepted SOP classes belong to the storage service, even those it does not know."""
         items = {}
         for context in self._association.acceptor.supported_contexts:
-            if context.abstract_syntax != Verification:
+            if context.abstract_syntax != VERIFICATION:
                 item = items[context.abstract_syntax] = SOPClassCommonExtendedNegotiation()
                 item.sop_class_uid, item.service_class_uid = context.abstract_syntax, uid.UID(StorageServiceClass.uid)
         return items
@@ -131,5 +132,5 @@ class IncomingAssociation:
         require_size(self._site, size_bytes)
         require_disk(self._site)
 
-    def _warn(self, event: str, cause: str, **fields: object) -> None:
-        log(event, level=logging.WARNING, address=self._address, cause=cause, **fields)
+    def _warn(self, event: str, cause: str, who: str | None = None) -> None:
+        log(event, level=logging.WARNING, who=who, address=self._address, cause=cause)

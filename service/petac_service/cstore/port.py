@@ -12,7 +12,6 @@ from typing import Any
 
 from pynetdicom import AE, _config, evt
 from pynetdicom.pdu_items import PDU_ITEM_TYPES, PDUItem
-from pynetdicom.sop_class import Verification
 from pynetdicom.transport import ThreadedAssociationServer
 
 from petac_imaging.dicom.writing.files import IMPLEMENTATION_UID
@@ -20,7 +19,7 @@ from petac_jobs.delivery.cstore import NO_DELAY
 from petac_jobs.logs import describe, log
 from petac_jobs.site import Site
 from petac_jobs.store.folders import MB, SILENCE_S
-from petac_service.cstore.association import IncomingAssociation
+from petac_service.cstore.association import VERIFICATION, IncomingAssociation
 
 MOST_ASSOCIATIONS = 64
 MOST_CONNECTIONS = 2 * MOST_ASSOCIATIONS  # with those that have not asked for an association yet
@@ -33,7 +32,7 @@ def start_dicom_port(site: Site, tls: ssl.SSLContext | None) -> "DicomServer":
     """Listen on the DICOM port in a thread of its own, and return the server."""
     _configure_pynetdicom()
     ae = AE(site.settings.dicom.ae_title)
-    ae.add_supported_context(Verification)
+    ae.add_supported_context(VERIFICATION)
     ae.implementation_class_uid, ae.implementation_version_name = IMPLEMENTATION_UID, None
     ae.maximum_associations, ae.maximum_pdu_size = MOST_ASSOCIATIONS, MB
     ae.acse_timeout, ae.network_timeout = REQUEST_S, SILENCE_S
@@ -109,7 +108,7 @@ class DicomServer(ThreadedAssociationServer):
         """Log without the exception's text, which may quote what was sent."""
         log("association failed", sys.exception(), address=client_address[0])
 
-    def _attach(self, event: evt.Event) -> None:
+    def _attach(self, event: Any) -> None:
         address = event.address[0]
         self._incoming[event.address] = IncomingAssociation(self._site, event.assoc, address, self._titles_at(address))
 
