@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import httpx
+import pydicom
 from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageStorage
 from pynetdicom import AE
 
@@ -65,15 +66,25 @@ def at_once(site: Installation, send: Way, files: list[Path]) -> None:
 def correction(site: Installation, send: Way, files: list[Path]) -> None:
     """Send the series as another patient's with other values, and then the right one under the same UIDs."""
     send(site, variant(files, files[0].parent.with_suffix(".wrong"), gain=WRONG_GAIN, PatientID="WRONG"))
-    time.sleep(site.random.uniform(0, 3 * QUIET_S))
+    _linger(site, files)
     send(site, files)
 
 
 def pause(site: Installation, send: Way, files: list[Path]) -> None:
     """Send half of a series that states no count, and the rest after a pause that is often longer than quiet_s."""
     send(site, files[:3])
-    time.sleep(site.random.uniform(0, 3 * QUIET_S))
+    _linger(site, files)
     send(site, files if send is by_rest else files[3:])  # an upload is always a whole series
+
+
+def _linger(site: Installation, files: list[Path]) -> None:
+    """Wait for a random moment or, every other time, until an archive has begun to get what was sent so far."""
+    study_uid = pydicom.dcmread(files[0]).StudyInstanceUID
+    if site.random.random() < 0.5:
+        time.sleep(site.random.uniform(0, 3 * QUIET_S))
+    else:
+        archive = site.random.choice(list(site.archives.values()))
+        wait_until(lambda: any(one.StudyInstanceUID == study_uid for one in archive.stored[::-1]), "a delivery")
 
 
 WAYS = [by_rest, by_stow, by_cstore]

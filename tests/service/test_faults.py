@@ -13,7 +13,7 @@ def test_the_short_fault_run_loses_and_doubles_nothing(tmp_path, workers, kinds)
     outcome = fault_run(tmp_path, jobs=18, workers=workers, rounds=1, seed=0)
     assert outcome.breaches == []
     assert len(outcome.faults) == kinds + 2  # corrections and pauses too
-    assert outcome.looks_at_results > 0
+    assert outcome.looks_at_results > 0 and outcome.superseded_series > 0
 
 
 def test_the_verdict_sees_what_is_lost_doubled_or_wrong(local, scan):
