@@ -82,6 +82,14 @@ class History(RuleBasedStateMachine):
         self.unfinished = self.unfinished | {self.version} if self.waiting else set()
         self.sent_whole |= not self.waiting
 
+    @precondition(lambda self: not self.unfinished)
+    @rule(order=ORDERS, slices=st.integers(1, SLICES - 1))
+    def begin_to_correct_the_values_and_pause(self, order, slices):
+        """No header shows this mixture, and chance alone seldom draws it."""
+        patient, weight_kg, gain = self.version
+        self.begin_a_pass((patient, weight_kg, 3 if gain == 1 else 1), order, self.packaging, slices)
+        self.let_petac_work(40)
+
     @rule(which=st.integers(0, SLICES))
     def repeat_a_slice(self, which):
         self._send([self.sent[which % len(self.sent)]], "one request")
