@@ -34,14 +34,13 @@ tests/ohif_suv/node_modules: tests/ohif_suv/package-lock.json
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.speed
 
-# Trains the shipped model again, from the three folders of CTs in $(DATA). It starts from the weights of version 2, which
-# git keeps. The same command goes on after an interruption.
+# Trains a model by the default recipe, from the three folders of CTs in $(DATA). The same command goes on after an
+# interruption.
 DATA ?= ../shared/data
+WORK ?= .
 HELD_OUT := cptac-pda-00249 radiogenomics-001 pelvic-ref-005 pelvic-ref-003 crlm-1004
 model: .venv/dev
 	$(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-body) $(addprefix --hold-out ,$(HELD_OUT)) \
-		--count 1600 -o cohort
-	mkdir -p runs/version-2
-	git archive 351c917:models/petac_models/shipped/default | tar -x -C runs/version-2
-	$(BIN)/petac train default --cohort cohort --from runs/version-2 --steps 12500 -o runs/default
-	$(BIN)/petac export runs/default --no-inherit-limits --card training/shipped_card.toml -o runs/default/bundle
+		--count 4800 -o $(WORK)/cohort
+	$(BIN)/petac train default --cohort $(WORK)/cohort --steps 80000 -o $(WORK)/runs/default
+	$(BIN)/petac export $(WORK)/runs/default --card training/shipped_card.toml -o $(WORK)/runs/default/bundle

@@ -11,6 +11,7 @@ from petac_imaging.phantom.trunk import lung_share
 from petac_imaging.phantom.uptake import paint_uptake
 from petac_imaging.volume import Grid, Unit, Volume
 from petac_training.cohort import read_cohort
+from petac_training.simulation.anatomy import draw_anatomy
 from petac_training.simulation.exams import simulate_exam
 from petac_training.simulation.lungs import TISSUE_CM2, inflate, set_density
 from petac_training.simulation.posing import random_warp
@@ -58,6 +59,15 @@ def test_validation_and_test_get_different_patients(real_cts):
         {ct.patient for ct in real_cts}
     )
     assert patients["validation"] and patients["test"]
+
+
+def test_contrast_agent_in_the_great_vessels_is_not_left_as_bone(real_cts):
+    ct = next(ct for ct in real_cts if ct.patient == "cmb-crc-01068")
+    middle_mm = float(np.interp(70, ct.levels_mm, ct.positions_mm))
+    canvas, _ = draw_anatomy(middle_mm - 10, middle_mm + 10, ct, np.random.default_rng(1))
+    before, after = ct.hu[np.abs(ct.positions_mm - middle_mm) < 10], canvas.hu
+    assert (before[:, 38:50, 67:83] > 150).mean() > 0.3 > 0.02 > (after[:, 38:50, 67:83] > 150).mean()
+    assert not any(ct.enhanced for ct in real_cts if ct.patient.startswith("sts"))
 
 
 def test_a_child_is_smaller_but_for_the_head():

@@ -86,13 +86,16 @@ def _join(canvas: Canvas, build: Build, ct: RealCt, rng: np.random.Generator) ->
         arm = (z > 300) & (np.abs(canvas.x[here]) > 95)
         hu, inside = np.where(arm, AIR_HU, hu), np.where(arm, 0, inside)
 
-    # Most of the CTs have contrast agent, which a PET patient has not.
+    # Many CTs have contrast agent in the blood or the bowel, which a PET patient has not.
     box, in_cavity_mm = cavity(canvas, build)
-    viscera = np.zeros(canvas.grid.shape, bool)
-    viscera[box] = in_cavity_mm > 6
+    cavity_mm = np.zeros(canvas.grid.shape, np.float32)
+    cavity_mm[box] = in_cavity_mm
     off_spine = np.hypot(canvas.x[here], np.minimum(canvas.y[here] - spine_y(z), 0)) > 30
-    viscera = viscera[here] & off_spine
-    hu = np.where(viscera & (hu > 45) & ~ct.skeleton[there], 45 + 0.06 * (hu - 45), hu)
+    viscera = (cavity_mm[here] > 6) & off_spine
+    # In the great vessels it can be as dense as cortex, and left there it would teach a network to draw bone.
+    mediastinum = viscera & (cavity_mm[here] > 14) & (z > -210) & (np.abs(canvas.x[here]) < 70)
+    no_bone = (~ct.skeleton[there] | mediastinum) if ct.enhanced else (~ct.skeleton[there] & (z < -110))
+    hu = np.where(viscera & (hu > 45) & no_bone, 45 + 0.06 * (hu - 45), hu)
     hu = np.where(hu > 100, 100 + (hu - 100) * rng.uniform(0.85, 1.3), hu)
     # Where the procedural lungs lie, the real body may have liver or heart.
     unlabelled = viscera & (canvas.organs[here] == Organ.NONE) & (z > -90) & (z < 170)

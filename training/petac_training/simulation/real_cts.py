@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,14 @@ class RealCt:
     def positions_mm(self) -> Array:
         """Return where each slice lies on a canvas."""
         return (self.grid.origin_mm[2] + VOXEL_MM * np.arange(self.grid.shape[0])).astype(np.float32)
+
+    @cached_property
+    def enhanced(self) -> bool:
+        """Whether contrast agent fills the heart, the great vessels or the liver."""
+        rows, columns = self.hu.shape[1:]
+        chest = (self.levels_mm > -90) & (self.levels_mm < 95)
+        middle = self.hu[chest, rows // 2 - 12 : rows // 2, columns // 2 - 8 : columns // 2 + 8]
+        return bool((middle > 100).sum() > 0.12 * (middle > -50).sum())
 
     def level_at(self, position_mm: Array) -> Array:
         """Return the level in the standard adult for positions on a canvas, also beyond the ends of the CT."""
