@@ -70,7 +70,8 @@ def test_a_table_of_the_first_version_is_upgraded_with_jobs_in_every_state(make_
         copy_to_first_version(local.site.db.engine, url.replace("postgresql:", "postgresql+psycopg:"))
 
         local = make_site(database_url=url, **routing)
-        assert local.jobs() == before
+        not_yet_stored = dict.fromkeys(("patient_id", "patient_name", "accession", "study_date"))
+        assert local.jobs() == [job | not_yet_stored for job in before]
         local.stow(scans["receiving"][4:] + scans["failed"][4:] + scans["pending"])
         local.stow(variant(scans["delivered"], tmp_path / "corrected", PatientID="RIGHT"))
         local.wait(100)

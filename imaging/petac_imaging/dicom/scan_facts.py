@@ -29,6 +29,7 @@ _WITHOUT_TIME_OF_FLIGHT = re.compile(r"\bNON?[- _]?TOF|\b(VP|QC)HD|RAMLA|OSEM2D|
 
 
 def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Quantity | None) -> ScanFacts:
+    """Gather the facts of a series from its header, its grid and its SUV."""
     drug = radiopharmaceutical(header)
     nuclide = nuclide_of(drug)
     scanner = Scanner(
@@ -64,13 +65,13 @@ def _time_of_flight(header: Header) -> bool | None:
 
 
 def _is_prone(header: Header, grid: Grid) -> bool:
-    """Where the header does not say, from the image, which scanners store with the table at the bottom."""
+    """Return whether the patient lay face down. Failing the header, scanners store the table at the image's bottom."""
     position = patient_position(header)
     return position in ("HFP", "FFP") if position else grid.axes[1][1] < -0.5
 
 
 def _protocol(header: Header, frames: Sequence[Frame], grid: Grid, nuclide: str | None) -> str:
-    """Whatever can change the scale of an uncalibrated image."""
+    """Return, as one text, whatever can change the scale of an uncalibrated image."""
     thickness_mm = frames[0].thickness_mm or grid.spacing_mm[0]
     parts = [" ".join(header.texts(keyword)) for keyword in _RECONSTRUCTION]
     if iterations := header.positive("NumberOfIterations"):
@@ -90,7 +91,7 @@ def _protocol(header: Header, frames: Sequence[Frame], grid: Grid, nuclide: str 
 
 
 def _age_years(header: Header) -> float | None:
-    """Anonymisers leave 000Y, or a birth date equal to the study's, for "not known"."""
+    """Return the age, if known. Anonymisers leave 000Y, or a birth date equal to the study's."""
     age = re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", header.text("PatientAge").upper())
     born, seen = header.date("PatientBirthDate"), header.date("StudyDate") or header.date("SeriesDate")
     days = 0.0
