@@ -7,8 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/base
 	$(BIN)/petac demo
 
+# Each of the two processes takes one thread for numpy and torch, whose threads would otherwise wait for each other.
 test: .venv/dev tests/ohif_suv/node_modules
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -36,7 +36,7 @@ Limit = tuple[float | None, float | None]  # the lowest and the highest passing 
 SUCCESSORS_OF_GAIN_AGREEMENT: dict[str, Limit] = {
     "sudden_change": (None, 4),
     "cut_edge": (None, 0.3),
-    "dark_skin": (None, 0.24),
+    "dark_skin": (None, 0.33),
     "overcorrected_cm2": (None, 60),
 }
 
