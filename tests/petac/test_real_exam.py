@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.wrong_results import one_side_dark
 from petac import load_model, read_series
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
@@ -24,6 +25,9 @@ def test_the_real_exam_passes_every_check_and_scores_what_the_card_says(shared_d
     stated = {figure.name: figure.value for figure in load_model().card.figures if figure.evidence == "measured"}
     assert found["mae_hu"] == pytest.approx(stated["Synthetic CT, MAE in the body"], abs=2)
     assert found["shape_only_nmse_percent"] == pytest.approx(stated["Corrected PET, NMSE"], abs=0.3)
+    assert found["shape_only_lung_percent"] == pytest.approx(stated["Lung uptake"], abs=2)
+    assert found["shape_only_hot_spot_worst_percent"] > -40
+    assert overall["insertions"]["all"]["lowest"] > 0.55
 
 
 @pytest.mark.parametrize(
@@ -34,6 +38,13 @@ def test_real_corrected_pet_is_stopped_by_its_pixels(shared_data, folder):
     with pytest.raises(Refusal) as refusal:
         correct(load_model(), series.volume(), series.facts, override=True)
     assert refusal.value.code == "already_corrected"
+
+
+def test_the_real_scan_is_stopped_when_one_side_of_its_chest_is_dark(shared_data):
+    series = read_series(shared_data / "acrin-042" / "nac")
+    with pytest.raises(Refusal) as refusal:
+        correct(load_model(), one_side_dark(series.volume()), series.facts)
+    assert refusal.value.code == "counts_missing"
 
 
 def test_the_real_scan_gives_the_same_result_in_every_patient_position(shared_data):
