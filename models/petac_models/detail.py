@@ -58,9 +58,9 @@ def blurred(values: Any, spacing_mm: Triple, convert: Callable[[Array], Any] = n
 @lru_cache(maxsize=32)
 def _blur_matrix(count: int, voxel_mm: float) -> Array:
     coarse = max(int(np.ceil(count * voxel_mm / VOXEL_MM - 1e-3)), 1)
-    apart_mm = (np.arange(coarse)[:, None] - (coarse - 1) / 2) * VOXEL_MM - (
-        np.arange(count) - (count - 1) / 2
-    ) * voxel_mm
+    new_mm = (np.arange(coarse) - (coarse - 1) / 2) * VOXEL_MM
+    old_mm = (np.arange(count) - (count - 1) / 2) * voxel_mm
+    apart_mm = new_mm[:, None] - old_mm
     weights = np.exp(-0.5 * (apart_mm * FWHM_PER_SIGMA / BLUR_FWHM_MM) ** 2)
     weights[weights < 1e-6] = 0  # denormal numbers would slow the product down
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

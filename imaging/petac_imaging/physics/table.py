@@ -10,7 +10,7 @@ from petac_imaging.body import in_plane, patient_mask
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM, hu_to_mu
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
-from petac_imaging.volume import Array, Grid, Mask, Unit, Volume
+from petac_imaging.volume import AIR_HU, Array, Grid, Mask, Unit, Volume
 
 MEASURED_PIXEL_MM = 2.5
 BOARD_MM = 42.5  # the thickest solid board that is told from the patient
@@ -57,7 +57,7 @@ def measure_table(ct: Volume) -> MeasuredTable:
             f"The CT for the table is {field_mm:.0f} mm wide, too narrow to show all of it. "
             "Give a CT that was reconstructed for attenuation correction.",
         )
-    body = patient_mask(resample(ct.with_array(np.maximum(ct.array, -1000)), grid))
+    body = patient_mask(resample(ct.with_array(np.maximum(ct.array, AIR_HU)), grid))
     # A solid board that touches the back is part of that mask, but thinner than any trunk.
     body = ndimage.grey_opening(body, (1, round(BOARD_MM / MEASURED_PIXEL_MM), 1))
     if body.any(axis=(1, 2)).mean() < 0.5:
