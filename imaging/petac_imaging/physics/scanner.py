@@ -23,6 +23,7 @@ class Protocol:
     randoms_per_true: float = 0.0  # over the whole sinogram; both reconstructions model them
     scatter_fraction: float = 0.1  # in a trunk slice; thinner parts scatter less
     scatter_fwhm_mm: float = 140.0
+    scatter_reach_mm: float = np.inf  # from the axis; the energy window cuts the tails off towards it
     scatter_shading: float = 0.6  # 0: scatter follows the activity's projection; 1: the attenuated projection
     scatter_subtracted: float = 0.0  # the share of the scatter that the NAC's reconstruction models
     sharpening_steps: int = 0  # of deconvolution, which stands in for resolution modelling
@@ -98,8 +99,10 @@ def scattered(emitted: Array, trues: Array, path: Array, protocol: Protocol, suv
     thickness = (true_lines * path).sum(axis=lines) / totals / _TRUNK_PATH
     per_true = protocol.scatter_fraction / (1 - protocol.scatter_fraction) * thickness**0.8
     source = emitted * np.exp(-protocol.scatter_shading * path)
-    source *= totals * per_true / (source.sum(axis=lines) + 1e-12)
     source = _blur(source, 1, protocol.scatter_fwhm_mm / pixel_mm)
+    from_axis_mm = pixel_mm * (np.arange(source.shape[1], dtype=np.float32) - (source.shape[1] - 1) / 2)
+    source *= (1 - (from_axis_mm / protocol.scatter_reach_mm) ** 2).clip(min=0)[:, None, None]
+    source *= totals * per_true / (source.sum(axis=lines) + 1e-12)
     source = _blur(source, 2, protocol.scatter_fwhm_mm / (protocol.tof_fwhm_mm or np.inf))
     return _blur(source, 3, (10 + 8 * protocol.oblique_fwhm_mm) / slice_mm)
 

@@ -145,7 +145,7 @@ def _choose_range(
 ) -> tuple[RealCt | None, float, float]:
     """Return the real CT to build on, if any, and the middle and the length of the scan on the canvas."""
     # A long CT shows more, but it is still one patient.
-    odds = np.array([ct.grid.shape[0] for ct in cts]) ** 0.75
+    odds = np.sqrt([_interest(ct).sum() for ct in cts])
     ct = cts[rng.choice(len(cts), p=odds / odds.sum())] if cts else None
     if split != "train":
         low_mm, high_mm = _CLINICAL_RANGES_MM[rng.integers(len(_CLINICAL_RANGES_MM))]
@@ -155,10 +155,17 @@ def _choose_range(
     length_mm = float(stretch * TRAINING_SLICES * SCAN_VOXEL_MM)
     if ct is not None and rng.random() < 0.85:
         margin_mm = min(0.35 * length_mm, ct.grid.extent_mm[0] / 2 - VOXEL_MM)
-        return ct, rng.uniform(ct.positions_mm[0] + margin_mm, ct.positions_mm[-1] - margin_mm), length_mm
+        middles_mm = np.linspace(ct.positions_mm[0] + margin_mm, ct.positions_mm[-1] - margin_mm, 1000)
+        odds = np.interp(middles_mm, ct.positions_mm, _interest(ct))
+        return ct, float(rng.choice(middles_mm, p=odds / odds.sum())), length_mm
     # Procedural slabs lie mostly where real CTs are scarce: legs, shoulders and head.
     level_mm = np.interp(rng.random(), [0, 0.2, 0.3, 0.4, 0.6, 1], [-1230, -620, -280, 130, 300, 460])
     return None, float(level_mm), length_mm
+
+
+def _interest(ct: RealCt) -> np.ndarray:
+    """Return how much each slice is worth showing. Most of a model's error lies in the chest, and least in the legs."""
+    return np.interp(ct.levels_mm, [-650, -450, -130, -40, 170, 260], [0.3, 1, 1, 1.8, 1.8, 1.2])
 
 
 def _regions(canvas: Canvas, warp: Warp, hu: Array, inside: Array) -> np.ndarray:

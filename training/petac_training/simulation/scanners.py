@@ -24,8 +24,9 @@ def random_protocol(scanner_type: str, rng: np.random.Generator) -> Protocol:
         resolution_mm=rng.uniform(1.0, 6.5),  # the voxels of 5 mm add their own blur
         counts=counts * (1 + randoms / 3),
         randoms_per_true=randoms,
-        scatter_fraction=rng.uniform(0.05, 0.22) if septa else rng.uniform(0.22, 0.45),
-        scatter_fwhm_mm=rng.uniform(110, 280),  # single scatter in STIR is most like 200
+        scatter_fraction=rng.uniform(0.05, 0.2) if septa else rng.triangular(0.24, 0.36, 0.46),
+        scatter_fwhm_mm=rng.uniform(150, 350),  # single scatter in STIR lies in the middle
+        scatter_reach_mm=300 / rng.uniform(0.1, 1) ** 0.5,
         scatter_shading=rng.uniform(0, 1),
         scatter_subtracted=rng.uniform(0.75, 1.05) if rng.random() < 0.17 else 0.0,
         sharpening_steps=int(rng.integers(2, 7)) if not septa and rng.random() < 0.3 else 0,
