@@ -10,13 +10,13 @@ from petac_imaging.physics.table import Table, table_attenuation
 from petac_models import detail
 from petac_models.model import Prediction
 from petac_models.uptake import Uptake
-from petac_training.methods.default import corrected_pet, losses, with_lesions
+from petac_training.methods.default import corrected_pet, losses, with_lesions, with_other_halo
 from petac_training.networks.default import DefaultNetwork, Estimates, doubled
 from petac_training.networks.layers import folded, unfolded
 from petac_training.networks.physics import paths, physics_features
 
 SHAPE = (8, 16, 16)
-SIZE = 0.501  # the root of a quarter of the patch times the body, per voxel
+SIZE = 0.52  # the root of a quarter of the patch times the body, and a fiftieth of the patch, per voxel
 
 
 def full(value, channels=1, shrink=1):
@@ -108,6 +108,23 @@ def test_an_inserted_lesion_is_dimmed_as_the_body_dims_it():
     spots = in_ac[0] > 0.3 * in_ac.max()
     mu = hu_to_mu(scan.ct.array) + table_attenuation(scan.ct.array > -500, 5.0, Table())
     assert in_nac[0][spots] / in_ac[0][spots] == pytest.approx(mean_survival(projector(128, 5.0), mu)[spots], rel=0.2)
+
+
+def test_another_halo_leaves_the_body_and_its_lungs_alone():
+    torch.manual_seed(0)
+    scan = demo_scan(slices=16)
+    arrays = {"nac": scan.nac.array + 1, "sct": hu_to_mu(scan.ct.array) / 0.096}
+    batch = {name: torch.from_numpy(array).expand(6, 1, -1, -1, -1) for name, array in arrays.items()}
+    factor = (with_other_halo(batch, torch.arange(6).view(6, 1, 1, 1, 1) > 0)["nac"] / batch["nac"]).numpy()[:, 0]
+    assert (factor[0] == 1).all()
+    assert (factor[:, scan.ct.array > -950] == 1).all()
+    assert np.ptp(factor[1:, 8, 20, 64]) > 0.5
+
+
+def test_uptake_in_a_patch_of_air_counts_against_the_level_of_the_scan(even_gain):
+    batch = {"nac": full(0.01), "ac": full(0), "sct": full(0), "seen": full(1)}
+    faint = losses(estimates(0, 4.0, dense_logit=-30), batch)["uptake"]
+    assert faint == pytest.approx(0.3 * 0.04 / 0.15**0.5 / 0.02, rel=0.01)
 
 
 def test_what_the_ct_did_not_see_costs_nothing():

@@ -38,6 +38,7 @@ class DefaultSettings:
     decoy_share: float = 0.05  # of the patches show a corrected PET, which the network must recognise
     untold_share: float = 0.2  # of the hints are withheld, as by a header that lacks them
     insertion_share: float = 0.5  # of the patches are given faint lesions, which must change nothing else
+    halo_share: float = 0.6  # of the patches are given another halo, which must change nothing
     # The weights of the loss terms
     attenuation: float = 1.0
     rough_attenuation: float = 0.2
@@ -87,11 +88,12 @@ class Training(Method):
 
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
         settings, device = self.settings, batch["input"].device
-        chance, halo, inserting = torch.rand(3, len(batch["input"]), 1, 1, 1, 1).to(device)
+        chance, halo, inserting, altering = torch.rand(4, len(batch["input"]), 1, 1, 1, 1).to(device)
         decoy = (chance < settings.decoy_share).float()
         hints = _unreliable(batch["input"][:, 1:, :1, :1, :1], settings.untold_share)
         with torch.autocast(device.type, enabled=False):
             batch = with_lesions(batch, inserting < settings.insertion_share)
+            batch = with_other_halo(batch, altering < settings.halo_share)
         # A decoy often has a halo around the body, so that a clean background is not what gives it away.
         corrected = batch["ac"] + (2 * halo - 0.7).relu() * batch["nac"] * (batch["sct"] < 0.1)
         found = self.network.estimates(torch.where(decoy > 0, corrected, batch["nac"]), hints)
@@ -147,11 +149,33 @@ def with_lesions(batch: Batch, chosen: Tensor) -> Batch:
     return {**batch, "ac": truth + added, "nac": batch["nac"] + added / gain, "spots": spots}
 
 
+def with_other_halo(batch: Batch, chosen: Tensor) -> Batch:
+    """Brighten or dim the air around the body in the chosen patches' NAC, and give some a bright ring far out.
+
+    The halo depends on details of a scanner that the simulator does not have. A network that reads the scatter from
+    its exact shape is off by a sixth on another program's scans.
+    """
+    nac, air = batch["nac"], batch["sct"] < 0.03
+    near = 1 - avg_pool3d(air.float(), (2, 4, 4))
+    for _ in range(2):
+        near = _smoothed(near)
+    far = (1 - near / 0.3).clamp(min=0) ** 3  # it rises from 0 to 1 between 1 and 5 cm from the skin
+    level, tilt_y, tilt_x = torch.randn(3, len(nac), 1, 1, 1, 1).to(nac.device)
+    radius_mm, height, masked = torch.rand(3, len(nac), 1, 1, 1, 1).to(nac.device)
+    y_mm, x_mm = ((torch.arange(size, device=nac.device) - size / 2) * VOXEL_MM for size in nac.shape[3:])
+    tilt = (tilt_y * y_mm[:, None] + tilt_x * x_mm) / 800
+    far = functional.interpolate(far, size=nac.shape[2:], mode="trilinear") * (air & chosen)
+    factor = (0.7 * level + tilt).exp() * (masked > 0.08)
+    rim = (torch.hypot(y_mm[:, None], x_mm) - 230 - 90 * radius_mm).abs() < VOXEL_MM
+    factor = factor * (1 + rim * (24 * height - 18).relu())
+    return {**batch, "nac": nac * (1 + far * (factor - 1))}
+
+
 def losses(found: Estimates, batch: Batch) -> dict[str, Tensor]:
     """Return the loss terms on attenuation, uptake and expected error, before their weights."""
     body = batch["seen"] * (batch["sct"] > 0.1)
     # A slab of shins counts for less than one of trunk, but for more than its size.
-    size = (_sum(body) * 0.25 * body[0].numel()).sqrt() + 1e-3 * body[0].numel()
+    size = (_sum(body) * 0.25 * body[0].numel()).sqrt() + 0.02 * body[0].numel()
     of_attenuation, mu_error = _attenuation_losses(found, batch, size)
     of_uptake, uptake_error = _uptake_losses(found, batch, body, size)
     doubt = (found.errors - torch.cat([mu_error, uptake_error], dim=1).detach()).square()
@@ -235,8 +259,8 @@ def _as_hu(relative_mu: Tensor) -> Tensor:
 
 
 def _usual_uptake(truth: Tensor, body: Tensor) -> Tensor:
-    """Return each patch's typical uptake, which a hot organ hardly raises."""
-    return _sum((truth * body).relu().sqrt()).square() / (_sum(body).square() + 1) + 1e-3
+    """Return each patch's typical uptake, which a hot organ hardly raises. Without a body, it is the scan's level."""
+    return ((_sum((truth * body).relu().sqrt()) + 1) / (_sum(body) + 1)).square() + 1e-3
 
 
 def _enclosed(tissue: Tensor) -> Tensor:
