@@ -12,7 +12,7 @@ from petac_imaging.body import TISSUE_ABOVE_HU
 from petac_models.patching.channels import Hounsfield
 from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
 from petac_training.method import Batch, Method
-from petac_training.networks.dong import Generator, discriminator
+from petac_training.networks.dong import Generator, Norm, discriminator
 
 HOUNSFIELD = Hounsfield()
 
@@ -29,6 +29,7 @@ class CycleGanSettings:
     synthetic: NonNegativeFloat  # lambda^syn
     absolute: NonNegativeFloat  # lambda_MAL
     gradient: NonNegativeFloat  # lambda_GML
+    norm: Norm = "instance"  # of the generators' layers
 
 
 class Training(Method):
@@ -40,8 +41,8 @@ class Training(Method):
     def __init__(self, settings: CycleGanSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.network = Generator(settings.width, settings.growth, settings.dense_blocks)
-        self.inverse = Generator(settings.width, settings.growth, settings.dense_blocks)
+        self.network = Generator(settings.width, settings.growth, settings.dense_blocks, settings.norm)
+        self.inverse = Generator(settings.width, settings.growth, settings.dense_blocks, settings.norm)
         self.discriminators = nn.ModuleDict({"ct": discriminator(settings.width), "nac": discriminator(settings.width)})
         self.steps_done = nn.Buffer(torch.tensor(0))
 

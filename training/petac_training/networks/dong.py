@@ -1,10 +1,18 @@
 """The self-attention U-Net and the discriminator of Dong et al. 2019. See docs/papers.md for what is left open."""
 
+import math
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm
 
+from petac_training.networks.layers import normalised
+
 DENSE_LAYERS = 5  # a sixth layer reduces the number of their maps
+FIRST_OUTPUT = -0.9  # most of a CT is air, which is -1
+
+Norm = Literal["voxel", "instance"]
 
 
 class InstanceNorm(nn.InstanceNorm3d):
@@ -16,20 +24,32 @@ class InstanceNorm(nn.InstanceNorm3d):
         return torch.cat([batch_norm(one, None, None, self.weight, self.bias, True) for one in maps.split(1)])
 
 
-def _activated(convolution: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
-    return nn.Sequential(convolution, InstanceNorm(convolution.out_channels, affine=True), nn.ReLU())
+class VoxelNorm(nn.Module):
+    """Normalises each voxel over its maps. Unlike instance normalisation, it keeps how bright a patch is."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return normalised(maps)
 
 
-def _layer(maps_in: int, maps_out: int) -> nn.Sequential:
-    return _activated(nn.Conv3d(maps_in, maps_out, 3, padding=1, bias=False))
+def _activated(convolution: nn.Conv3d | nn.ConvTranspose3d, norm: Norm) -> nn.Sequential:
+    normalisation = VoxelNorm() if norm == "voxel" else InstanceNorm(convolution.out_channels, affine=True)
+    return nn.Sequential(convolution, normalisation, nn.ReLU())
+
+
+def _layer(maps_in: int, maps_out: int, norm: Norm) -> nn.Sequential:
+    return _activated(nn.Conv3d(maps_in, maps_out, 3, padding=1, bias=norm == "voxel"), norm)
+
+
+def _doubling(maps_in: int, maps_out: int, norm: Norm) -> nn.Sequential:
+    return _activated(nn.ConvTranspose3d(maps_in, maps_out, 2, stride=2, bias=norm == "voxel"), norm)
 
 
 class DenseBlock(nn.Module):
     """Five layers that each add k maps to all the earlier ones, and one that shortens them to k."""
 
-    def __init__(self, maps_in: int, k: int) -> None:
+    def __init__(self, maps_in: int, k: int, norm: Norm) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(_layer(maps_in + index * k, k) for index in range(DENSE_LAYERS))
+        self.layers = nn.ModuleList(_layer(maps_in + index * k, k, norm) for index in range(DENSE_LAYERS))
         self.shorten = nn.Conv3d(maps_in + DENSE_LAYERS * k, k, 1)
         # It starts close to passing the block's input on. From random weights, nine blocks in a row are chaotic:
         # they learn slowly, and they turn rounding errors into visible ones.
@@ -60,19 +80,24 @@ class AttentionGate(nn.Module):
 class Generator(nn.Module):
     """The U-Net: two pooled convolutions, the dense blocks, and three attention gates on the way up."""
 
-    def __init__(self, width: int, k: int, blocks: int) -> None:
+    def __init__(self, width: int, k: int, blocks: int, norm: Norm) -> None:
         super().__init__()
-        self.encode = nn.ModuleList([_layer(1, width), _layer(width, 2 * width)])
+        self.encode = nn.ModuleList([_layer(1, width, norm), _layer(width, 2 * width, norm)])
+        last = nn.Conv3d(2 * width, 1, 3, padding=1)
+        if norm == "voxel":
+            self.encode[0][1] = nn.Identity()  # the maps of one channel differ mostly in their size
+            assert last.bias is not None
+            nn.init.constant_(last.bias, math.atanh(FIRST_OUTPUT))
         self.pool = nn.MaxPool3d(2)
-        self.dense = nn.Sequential(*(DenseBlock(k if index else 2 * width, k) for index in range(blocks)))
+        self.dense = nn.Sequential(*(DenseBlock(k if index else 2 * width, k, norm) for index in range(blocks)))
         self.gates = nn.ModuleList(
             [AttentionGate(2 * width, k), AttentionGate(2 * width, 2 * width), AttentionGate(width, width)]
         )
         self.decode = nn.ModuleList(
             [
-                _activated(nn.ConvTranspose3d(2 * width + k, 2 * width, 2, stride=2, bias=False)),
-                _activated(nn.ConvTranspose3d(4 * width, width, 2, stride=2, bias=False)),
-                nn.Sequential(nn.Conv3d(2 * width, 1, 3, padding=1), nn.Tanh()),
+                _doubling(2 * width + k, 2 * width, norm),
+                _doubling(4 * width, width, norm),
+                nn.Sequential(last, nn.Tanh()),
             ]
         )
 
