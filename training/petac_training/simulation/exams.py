@@ -43,17 +43,18 @@ def simulate_cohort(
     folder: Path,
     seed: int = 0,
     progress: Progress = no_progress,
+    whole: bool = False,
 ) -> None:
     """Write the exams of these numbers. Those already in the folder are kept, so a call resumes or extends a cohort.
 
-    Training exams are short slabs, which gives the most variety for the time. Validation and test exams are longer,
-    and each split is built on its own patients.
+    Training exams are short slabs, which gives the most variety for the time, unless they are to be `whole`.
+    Validation and test exams always are, and each split is built on its own patients.
     """
     for done, number in enumerate(numbers, 1):
         split, exam_folder = split_of(number), folder / f"sim-{seed}-{number:05d}"
         if not (exam_folder / "exam.json").exists():
             choice = [ct for ct in cts if ct.patient in patients[split]]
-            write_exam(*simulate_exam(choice, split, exam_folder, np.random.default_rng([seed, number])))
+            write_exam(*simulate_exam(choice, split, exam_folder, np.random.default_rng([seed, number]), whole))
         progress("Simulating", done, len(numbers))
 
 
@@ -65,17 +66,18 @@ def split_of(number: int) -> Split:
 
 
 def simulate_exam(
-    cts: Sequence[RealCt], split: Split, folder: Path, rng: np.random.Generator
+    cts: Sequence[RealCt], split: Split, folder: Path, rng: np.random.Generator, whole: bool = False
 ) -> tuple[Exam, dict[str, np.ndarray]]:
     """Draw one person and one scanner, and return the exam with its arrays."""
+    whole = whole or split != "train"
     age_years = rng.uniform(5, 16) if rng.random() < CHILD_SHARE else 60.0
     childhood = max((17 - age_years) / 12, 0)
     stretch = float(np.exp(rng.normal(0, 0.06)))
-    ct, middle_mm, length_mm = _choose_range(cts, split, float(stretch / child_size(0, childhood)), rng)
+    ct, middle_mm, length_mm = _choose_range(cts, whole, float(stretch / child_size(0, childhood)), rng)
     if ct is None and -100 < middle_mm < 200:
         stretch *= rng.uniform(0.8, 1.05)  # lungs differ in length more than people do, and the standard's are short
     size = child_size(np.linspace(-0.5, 0.5) * length_mm + middle_mm, childhood).mean()
-    slices = TRAINING_SLICES if split == "train" else max(round(length_mm * size / stretch / SCAN_VOXEL_MM), 30)
+    slices = max(round(length_mm * size / stretch / SCAN_VOXEL_MM), 30) if whole else TRAINING_SLICES
     grid = Grid((slices, MATRIX, MATRIX), (SCAN_VOXEL_MM, SCAN_VOXEL_MM, SCAN_VOXEL_MM))
     reach_mm = (1 + 0.2 * childhood) * stretch / size * grid.extent_mm[0] / 2 + 14
     canvas, build = draw_anatomy(middle_mm - reach_mm, middle_mm + reach_mm, ct, rng, childhood)
@@ -84,7 +86,7 @@ def simulate_exam(
     breathe(canvas, [canvas.hu, uptake], rng)
     warp = random_warp(canvas, grid, middle_mm, stretch, rng, childhood)
     hu, suv, inside = warp.sharply(canvas.hu, AIR_HU), warp(uptake), warp(canvas.inside)
-    lesion_count = rng.poisson(rng.choice([0.5, 2.5, 8]) if split == "train" else 8)
+    lesion_count = rng.poisson(8 if whole else rng.choice([0.5, 2.5, 8]))
     lesions, records = add_lesions(hu, suv, inside, SCAN_VOXEL_MM, lesion_count, rng)
 
     head_rest = not build.arms_up and middle_mm > 340 and rng.random() < 0.7
@@ -141,13 +143,13 @@ def _draw(shares: Mapping[str, float], rng: np.random.Generator) -> str:
 
 
 def _choose_range(
-    cts: Sequence[RealCt], split: Split, stretch: float, rng: np.random.Generator
+    cts: Sequence[RealCt], whole: bool, stretch: float, rng: np.random.Generator
 ) -> tuple[RealCt | None, float, float]:
     """Return the real CT to build on, if any, and the middle and the length of the scan on the canvas."""
     # A long CT shows more, but it is still one patient.
     odds = np.sqrt([_interest(ct).sum() for ct in cts])
     ct = cts[rng.choice(len(cts), p=odds / odds.sum())] if cts else None
-    if split != "train":
+    if whole:
         low_mm, high_mm = _CLINICAL_RANGES_MM[rng.integers(len(_CLINICAL_RANGES_MM))]
         if ct is not None and rng.random() < 0.7:  # only what the real CT shows
             low_mm, high_mm = ct.positions_mm[0] + SEAM_MM, ct.positions_mm[-1] - SEAM_MM
