@@ -7,8 +7,11 @@ import pytest
 from onnx import helper
 from scipy import ndimage
 
+from petac_imaging.facts import ScanFacts
+from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.refusal import Refusal
 from petac_models.bundles.bundle import self_test, write_bundle
+from petac_models.correction import correct
 from petac_models.model import load_model
 from petac_models.patching.channels import LogRatio
 from petac_models.patching.inference import Network
@@ -73,6 +76,25 @@ def test_a_network_that_misses_its_sample_is_not_loaded(tmp_path, wrong_by):
         load_model(convolution_bundle(tmp_path, 0.01, wrong_by).folder, "cpu")
 
 
+def test_the_shipped_model_passes_in_the_fastest_precision_and_keeps_every_lesion_there(tmp_path):
+    scan, fast, exact = demo_scan(slices=48), load_model(device="cpu"), load_model(device="cpu", exact=True)
+    assert fast.precision == Cpu(tmp_path).precisions()[0]
+    found, wanted = (correct(model, scan.nac, ScanFacts()) for model in (fast, exact))
+    body, uptake = wanted.sct.array > -400, wanted.ac.array
+    assert np.abs(found.sct.array - wanted.sct.array)[body].mean() < 2
+    peaks = (uptake == ndimage.maximum_filter(uptake, 5)) & (uptake > 4 * np.median(uptake[body]))
+    assert peaks.sum() >= 3
+    assert found.ac.array[peaks] == pytest.approx(uptake[peaks], rel=0.005)
+
+
+@pytest.mark.parametrize(("channel", "wrong_by"), [(1, 0.01), (2, 0.1)])
+def test_a_ratio_or_an_offset_that_moves_the_uptake_by_a_hundredth_fails(channel, wrong_by):
+    model = load_model(device="cpu", exact=True)
+    shift = np.where(np.arange(6) == channel, wrong_by, 0).reshape(-1, 1, 1, 1)
+    deviations = self_test(model.bundle, Network(lambda patch: model.network.run(patch) + shift))
+    assert "estimate" in [one.channel for one in deviations if not one.passed]
+
+
 def test_a_file_that_is_no_network_is_refused(tmp_path):
     sample = np.ones((1, 1, 16, 64, 64), np.float32)
     write_bundle(tmp_path, tiny_card(), b"not onnx", sample, sample.repeat(2, axis=1))
@@ -120,6 +142,7 @@ import sys
 from petac_models.bundles.registry import find_bundle
 find_bundle(sys.argv[1])
 assert not {"openvino", "onnxruntime"} & set(sys.modules)
+from petac_models.correction import correct
 from petac_models.model import load_model
 load_model(sys.argv[1], "cpu")
 print(*(name for name, module in sys.modules.items() if module))

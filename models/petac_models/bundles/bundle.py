@@ -5,7 +5,8 @@ The self-test is one patch with the output that training gave for it, which a ru
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -14,12 +15,16 @@ from pydantic import ValidationError
 
 from petac_imaging.drafts import draft_of
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Array
+from petac_imaging.volume import Array, triple
+from petac_models import detail
 from petac_models.bundles.card import FORMAT_VERSION, Card
+from petac_models.patching.channels import LogRatio
 from petac_models.patching.inference import Network
+from petac_models.patching.normalisation import Relative
 
 CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
 FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)
+SAMPLE_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Bundle:
 
 def sampled(batch: Array) -> Array:
     """Take every third voxel along each axis. That is small to store, and out of step with strides of two."""
-    return batch[:, :, *[slice(None, None, 3)] * (batch.ndim - 2)]
+    return batch[:, :, *[slice(None, None, SAMPLE_STEP)] * (batch.ndim - 2)]
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -118,16 +123,33 @@ def self_test(bundle: Bundle, network: Network) -> list[Deviation]:
     if output.shape != expected.shape:
         raise damaged(bundle.folder, "the network's output does not fit the card's patch size and channels")
     activity = sampled(patch)[0, 0]
-    activity = activity - activity.min()
-    body = activity >= activity.mean() / 4
-    return [
-        Deviation(
-            channel.name,
-            channel.measure,
-            channel.error(channel.decode(found[body]), channel.decode(wanted[body]))
-            if np.isfinite(found).all()
-            else np.inf,
-            channel.tolerance,
-        )
-        for channel, found, wanted in zip(bundle.card.channels, output[0], expected[0], strict=True)
+    body = activity - activity.min() >= (activity.mean() - activity.min()) / 4
+    channels = bundle.card.channels
+    found, wanted = (
+        {channel.name: channel.decode(raw) for channel, raw in zip(channels, one[0], strict=True)}
+        for one in (output, expected)
+    )
+    deviations = [
+        Deviation(one.name, one.measure, one.error(found[one.name][body], wanted[one.name][body]), one.tolerance)
+        for one in channels
     ]
+    if not np.isfinite(output).all():  # decoding clips, which would hide an infinite value
+        return [replace(one, error=np.inf) for one in deviations]
+    if {"log_ratio", "offset"} <= found.keys() and bundle.card.normalisation == Relative() and activity.ndim == 3:
+        error = _estimate_error(activity, found, wanted, bundle.card)
+        deviations = [one for one in deviations if one.channel not in ("log_ratio", "offset")]
+        deviations.append(Deviation("estimate", "mean error in uptake, %", error, LogRatio.tolerance))
+    return deviations
+
+
+def _estimate_error(nac: Array, found: Mapping[str, Array], wanted: Mapping[str, Array], card: Card) -> float:
+    """Return the mean error in % of the blurred estimate, which is all that the result takes of a ratio and an offset.
+
+    Rounding moves each of the two by some per cent in single voxels, and their blurred sum by a tenth of that.
+    """
+    spacing_mm = triple([SAMPLE_STEP * (mm or detail.VOXEL_MM / 2) for mm in card.tiling.spacing_mm])
+    ours, theirs = (
+        detail.blurred(nac * np.exp(one["log_ratio"].clip(max=20)) + one["offset"], spacing_mm)
+        for one in (found, wanted)
+    )
+    return 100 * float(np.abs(ours - theirs).sum() / max(np.abs(theirs).sum(), 1e-6))
