@@ -46,7 +46,8 @@ def test_a_good_scan_passes_and_comes_out_right(model, scan):
     assert result.ac.array[body].mean() == pytest.approx(scan.ac.array[body].mean(), rel=0.15)
 
 
-def test_proportional_units_stay_so_until_a_site_gives_their_scale(model, scan):
+def test_proportional_units_stay_so_until_a_site_gives_their_scale(scan):
+    model = load_model(exact=True)  # in bfloat16, two inputs that differ in their last bit are rounded differently
     nac = scan.nac.with_array(scan.nac.array * 1e-8, Unit.PROPORTIONAL)
     in_bq, plain, scaled = (
         correct(model, volume, ADULT, ["ac"], scale=scale).ac

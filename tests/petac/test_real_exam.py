@@ -48,7 +48,7 @@ def test_the_real_scan_is_stopped_when_one_side_of_its_chest_is_dark(shared_data
 
 
 def test_the_real_scan_gives_the_same_result_in_every_patient_position(shared_data):
-    series, model = read_series(shared_data / "acrin-042" / "nac"), load_model()
+    series, model = read_series(shared_data / "acrin-042" / "nac"), load_model(exact=True)
     nac = series.volume()
     for flips in ((-1, 1, -1), (1, -1, -1), (-1, -1, 1)):  # feet first; prone; both
         axes = tuple(map(tuple, np.array(nac.grid.axes) * np.array(flips)[:, None]))
