@@ -1,8 +1,8 @@
 """The files that the page keeps in a job's folder, where they are erased with the job.
 
-view-<result>/                        the volumes as the viewer shows them, made when first asked for
+view-<result>/                        the viewer's layers of the job's own series, each made when first asked for
 reference-<time>/ac, ct               the exam's CT-corrected PET and CT, from the latest upload that held them
-reference-<time>/view-<result>/       the viewer's volumes, with the reference and the differences
+reference-<time>/layers-<result>/     the viewer's layers of the references and the differences
 reference-<time>/record-<result>.json what was measured against the reference
 
 The names hold the result's id, since a job that runs again after a calibration gets other images.
@@ -19,8 +19,6 @@ from petac_imaging.drafts import draft_of
 from petac_jobs.store.folders import Folders, remove
 from petac_jobs.store.tables import Job
 
-LISTING = "layers.json"
-
 
 @dataclass(frozen=True)
 class JobFiles:
@@ -32,9 +30,24 @@ class JobFiles:
     result_id: str
 
     @property
-    def view(self) -> Path:
-        """The folder of the viewer's volumes."""
-        return (self.reference or self.input.parent) / f"view-{self.result_id}"
+    def version(self) -> str:
+        """A text that changes whenever the result or the reference does."""
+        return f"{self.result_id}-{self.reference.name}" if self.reference else self.result_id
+
+    def series(self, name: str) -> Path:
+        """Return the folder of the series "nac", "sct" or "ac"."""
+        return self.input if name == "nac" else self.result / name
+
+    def layer(self, name: str, time_frame: int | None = None) -> Path:
+        """Return the file of the viewer's layer of a series: of one time frame, or by default of the last."""
+        which = "last" if time_frame is None else time_frame
+        return self.input.parent / f"view-{self.result_id}" / f"{name}-{which}.nii"
+
+    @property
+    def comparison(self) -> Path:
+        """The folder of the viewer's layers of the references and the differences."""
+        assert self.reference, "only a job with a reference is compared"
+        return self.reference / f"layers-{self.result_id}"
 
     @property
     def record(self) -> Path:

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, BackgroundTasks, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
+
+from petac_service.web.routes import start_child
 
 STATIC = Path(__file__).parent / "static"
 # Only our own files run, nothing is fetched from elsewhere, and no string can become markup.
@@ -30,8 +32,9 @@ class StaticAssets(StaticFiles):
 
 
 @router.get("/")
-def page() -> FileResponse:
-    """Serve the web page."""
+def page(background: BackgroundTasks) -> FileResponse:
+    """Serve the web page, and get ready for the first image that its visitor will open."""
+    background.add_task(start_child)
     headers = HEADERS | {"Content-Security-Policy": POLICY + NO_MARKUP_FROM_TEXT}
     return FileResponse(STATIC / "index.html", headers=headers)
 

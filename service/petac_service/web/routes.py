@@ -1,12 +1,13 @@
 """The routes that only the page uses: taking a drop of files, the viewer's volumes, and comparison with references."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, to_process, to_thread
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse, HTMLResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, NonNegativeInt
 
 from petac_imaging.dicom import Kind, Series
 from petac_imaging.refusal import Refusal
@@ -18,10 +19,11 @@ from petac_jobs.store.tables import Job, Status
 from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_disk, note_fetch, read_job
 from petac_service.uploads.body import require_size
 from petac_service.uploads.submission import SeriesOutcome, Upload, received_form, submit_upload
-from petac_service.web.job_files import LISTING, job_files, keep_reference, latest_reference
+from petac_service.web.job_files import JobFiles, job_files, keep_reference, latest_reference
 from petac_validation.pairing import references_for, why_missing
 
 LayerName = Literal["nac", "sct", "ac", "reference_ac", "reference_ct", "difference_ac", "difference_ct"]
+SERIES = ("nac", "sct", "ac")
 JobIds = Annotated[list[str], Query(alias="job", min_length=1, max_length=500)]
 # The report is one file with its styles and pictures inside. It runs no script, and only our page may frame it.
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'; sandbox"
@@ -46,22 +48,38 @@ async def take_drop(request: Request, site: SiteDep, actor: ActorDep) -> DropOut
         return await to_thread.run_sync(_submit, site, actor, upload)
 
 
+class LayerListing(BaseModel):
+    """The layers that the viewer may ask for."""
+
+    layers: list[str]
+    version: str  # to be sent with each request, so that no view mixes two results or two references
+
+
+class _LayerResponse(FileResponse):
+    chunk_size = 2**20  # each chunk is a trip to a thread, and a layer has tens of megabytes
+
+
 @router.get("/jobs/{job_id}/layers")
-async def list_layers(site: SiteDep, job: FinishedJob) -> FileResponse:
-    """List the viewer's volumes, which are written at the first request."""
+def list_layers(site: SiteDep, job: FinishedJob) -> LayerListing:
+    """List the viewer's layers, without reading any image."""
     files = job_files(site.folders, job)
-    if not files.view.is_dir():
-        await _in_child("write_layers", files)
-    return FileResponse(files.view / LISTING)
+    return LayerListing(layers=_layer_names(files), version=files.version)
 
 
 @router.get("/jobs/{job_id}/layers/{name}.nii")
-def download_layer(site: SiteDep, job: FinishedJob, name: LayerName) -> FileResponse:
-    """Serve one of the volumes that `list_layers` named."""
-    path = job_files(site.folders, job).view / f"{name}.nii"
-    if not path.is_file():
-        raise Refusal("not_found", "The job has no such image, or a new reference has replaced it. Reload the page.")
-    return FileResponse(path, media_type="application/octet-stream")
+async def download_layer(
+    site: SiteDep, job: FinishedJob, name: LayerName, frame: NonNegativeInt | None = None, version: str | None = None
+) -> FileResponse:
+    """Serve one of the layers that `list_layers` named, which is written at the first request."""
+    files = job_files(site.folders, job)
+    if name not in _layer_names(files) or version not in (None, files.version):
+        raise Refusal("not_found", "The job has no such image, or a newer one has replaced it. Reload the page.")
+    if name in SERIES:
+        if not (path := files.layer(name, frame)).is_file():
+            await _in_child("write_series_layer", files.series(name), frame, path, module="layers")
+    elif not (path := files.comparison / f"{name}.nii").is_file():
+        await _in_child("write_comparison", files)
+    return _LayerResponse(path, media_type="application/octet-stream")
 
 
 @router.get("/comparisons")
@@ -141,12 +159,28 @@ def _name(job: Job) -> str:
     return f"job {job.id[:8]}"
 
 
-async def _in_child(function: str, *arguments: object) -> Any:
-    """Call a function of `derived_files` in a child process, so that whole volumes never slow or swell the gateway."""
-    return await to_process.run_sync(_call, function, arguments, limiter=_ONE_AT_A_TIME)
+def _layer_names(files: JobFiles) -> list[str]:
+    names = [name for name in SERIES if files.series(name).is_dir()]
+    for ours, theirs in (("ac", "ac"), ("sct", "ct")):
+        if ours in names and files.reference and (files.reference / theirs).is_dir():
+            names += [f"reference_{theirs}", f"difference_{theirs}"]
+    return names
 
 
-def _call(function: str, arguments: tuple[object, ...]) -> object:
-    from petac_service.web import derived_files  # only the child loads its libraries
+async def start_child() -> None:
+    """Have the child process load the viewer's libraries, which takes several times as long as writing a layer."""
+    if _ONE_AT_A_TIME.available_tokens:  # otherwise it is running
+        await to_process.run_sync(_load, "layers", limiter=_ONE_AT_A_TIME)
 
-    return getattr(derived_files, function)(*arguments)
+
+async def _in_child(function: str, *arguments: object, module: str = "derived_files") -> Any:
+    """Call a function of `module` in a child process, so that whole volumes never slow or swell the gateway."""
+    return await to_process.run_sync(_call, module, function, arguments, limiter=_ONE_AT_A_TIME)
+
+
+def _load(module: str) -> None:
+    import_module(f"{__package__}.{module}")
+
+
+def _call(module: str, function: str, arguments: tuple[object, ...]) -> object:
+    return getattr(import_module(f"{__package__}.{module}"), function)(*arguments)  # only the child loads it

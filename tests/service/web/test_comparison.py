@@ -1,4 +1,7 @@
+import json
+
 import httpx
+import nibabel
 import pytest
 import SimpleITK as sitk
 
@@ -29,12 +32,16 @@ def report(gateway, *jobs):
 def test_a_reference_may_come_later_and_goes_with_the_job(gateway, tmp_path):
     exam = write_exam(tmp_path, "later", ("nac", "ac"), Unit.PROPORTIONAL)
     job, _ = send(gateway, {"nac": exam["nac"]})
-    assert set(layers(gateway, job)["layers"]) == {"nac", "sct", "ac"}
+    before = layers(gateway, job)
+    assert before["layers"] == ["nac", "sct", "ac"]
+    assert gateway.probe(f"/v1/jobs/{job}/layers/reference_ac.nii") == 404
     assert "without its CT-corrected PET" in report(gateway, job).json()["detail"]
 
     assert send(gateway, exam)[1]["compared"] == [job]
-    listing = layers(gateway, job)
-    assert (listing["shape_only"], listing["scale"]) == (True, pytest.approx(1.25, rel=1e-3))
+    assert gateway.probe(f"/v1/jobs/{job}/layers/ac.nii?version={before['version']}") == 404
+    difference = nibabel.Nifti1Image.from_bytes(gateway.client.get(f"/v1/jobs/{job}/layers/difference_ac.nii").content)
+    comparison = json.loads(difference.header.extensions[0].text)["comparison"]
+    assert (comparison["shape_only"], comparison["scale"]) == (True, pytest.approx(1.25, rel=1e-3))
     (tmp_path / "read.nii").write_bytes(gateway.client.get(f"/v1/jobs/{job}/layers/reference_ac.nii").content)
     image = sitk.ReadImage(tmp_path / "read.nii")
     assert image[image.TransformPhysicalPointToIndex((75, -35, 80))] == pytest.approx(22500, rel=1e-4)

@@ -1,161 +1,162 @@
-// Which images are shown, with their controls and readings.
+// Which images are shown, with their controls.
 
-import { request } from "../api.js";
-import { button, el, field, fill, notice, select } from "../dom.js";
-import { number, words } from "../format.js";
-import { cursor } from "./cursor.js";
-import { aim, clearFrom, gradient, paint, panelAt, PLANES, readImage } from "./panel.js";
-import { reading, scaleUnit } from "./values.js";
+import { button, el, fill, notice } from "../dom.js";
+import { number } from "../format.js";
+import { hotSpotList } from "./comparison.js";
+import { frameControl, viewControls } from "./controls.js";
+import { figure } from "./figure.js";
+import { help } from "./gestures.js";
+import { hottestPoint, scaledTo } from "./layer.js";
+import { View } from "./view.js";
 import { windows } from "./windows.js";
 
-// For each tab, its panels and their layers. A tab is offered where the job has the layer that it needs.
+// A tab is offered where the job has the layer that it `needs`. Its layers are loaded in the order of `loads`.
 const TABS = [
   {
     title: "Result",
     needs: "nac",
-    panels: { "Uncorrected PET": ["nac"], "Synthetic CT": ["sct"], "Corrected PET": ["ac"], Fusion: ["sct", "ac"] },
+    loads: ["ac", "sct", "nac"],
+    figures: [
+      { title: "MIP of petac's PET", names: ["ac"], projected: true },
+      { title: "petac's corrected PET", names: ["ac"] },
+      { title: "petac's synthetic CT", names: ["sct"] },
+      { title: "Fusion of the two", names: ["sct", "ac"] },
+      { title: "Uncorrected PET (NAC)", names: ["nac"] },
+    ],
   },
   {
     title: "Compare PET",
     needs: "difference_ac",
-    panels: { "Corrected PET": ["ac"], "CT-corrected PET": ["reference_ac"], Difference: ["difference_ac"] },
+    loads: ["reference_ac", "difference_ac", "ac"],
+    figures: [
+      { title: "petac's corrected PET", names: ["ac"] },
+      { title: "Scanner's CT-corrected PET", names: ["reference_ac"] },
+      { title: "petac minus scanner", names: ["difference_ac"] },
+    ],
   },
   {
     title: "Compare CT",
     needs: "difference_ct",
-    panels: { "Synthetic CT": ["sct"], "True CT, without the table": ["reference_ct"], Difference: ["difference_ct"] },
+    loads: ["sct", "reference_ct", "difference_ct"],
+    figures: [
+      { title: "petac's synthetic CT", names: ["sct"] },
+      { title: "Scanner's CT, without the table", names: ["reference_ct"] },
+      { title: "petac minus scanner", names: ["difference_ct"] },
+    ],
   },
 ];
+const PETS = ["nac", "ac", "reference_ac"];
 
-export async function stage(root, job, listing, signal, fail) {
-  const images = {};
-  const imageOf = (name) =>
-    (images[name] ??= request(`/v1/jobs/${job.id}/layers/${name}.nii`, { signal })
-      .then((reply) => reply.arrayBuffer())
-      .then(readImage));
-  let views = [];
-  let latest = 0;
+/** Fill `root` once the first image has arrived. `load` is loading.js's, and `attempt` is viewer.js's. */
+export function stage(root, job, names, load, attempt) {
+  const parts = ["panels", "controls windows", "frames", "remarks", "beside"];
+  const [grid, windowControls, frames, remarks, beside] = parts.map((name) => el("div", { class: name }));
+  const tabs = TABS.filter((one) => names.includes(one.needs));
+  const buttons = tabs.map((one) => button(one.title, () => open(one)));
+  const redraw = oncePerFrame(show);
+  const windowing = windows(redraw);
+  let [layers, figures, frame, enlarged] = [{}, [], null, null];
+  let tab, view, controls;
 
-  const windowing = windows(listing, oncePerFrame(repaint));
-  const point = cursor(await imageOf("nac"), listing.hottest_mm, oncePerFrame(follow));
-  const planes = select(
-    Object.fromEntries(Object.keys(PLANES).map((name) => [name, name === "all" ? "All three" : words(name)])),
-    follow,
-  );
-  const [grid, controls, remarks, position] = ["panels", "controls", "remarks", "position"].map((name) =>
-    el("div", { class: name }),
-  );
-  const tabs = TABS.filter((tab) => tab.needs in listing.layers);
-  const buttons = tabs.map((tab) => button(tab.title, () => open(tab).catch(fail)));
+  const keys = {
+    f: (one) => ((enlarged = enlarged === one ? null : one), redraw()),
+    Escape: () => ((enlarged = null), redraw()),
+    c: () => controls.toggleCrosshair(),
+  };
 
-  /** Only panels whose window has changed are painted again, since that means a pass over the whole volume. */
-  function repaint() {
-    for (const view of views) {
-      const looks = view.names.map((name, index) => ({
-        ...windowing.windowOf(name),
-        opacity: index ? windowing.opacity() : 1,
-      }));
-      if (view.looks === (view.looks = JSON.stringify(looks))) continue;
-      paint(
-        view.panel,
-        looks.map((look, index) => ({ ...look, image: view.images[index] })),
-      );
-      fill(view.legend, legend(view.panel, listing.layers, view.names.at(-1), looks.at(-1)));
-    }
+  /** Build what needs to know the scan's grid. */
+  function start(layer) {
+    view = new View(layer, redraw);
+    controls = viewControls(view, () => view.goTo(hottestPoint(hottestOf())));
+    const link = el("a", { href: `#/report/${job.id}` }, "Figures");
+    const top = el("div", { class: "controls" }, tabs.length > 1 && el("div", { class: "tabs" }, buttons, link));
+    top.append(...[frames, controls.above, windowControls].flat());
+    const images = el("div", { class: "images" }, grid, beside);
+    fill(root, top, remarks, images, el("div", { class: "controls" }, controls.below), help());
+    new ResizeObserver(redraw).observe(grid);
   }
 
-  function follow() {
-    grid.dataset.planes = planes.value;
-    for (const { panel, names, images, readout } of views) {
-      aim(panel, point.voxel(), PLANES[planes.value]);
-      fill(
-        readout,
-        names.map((name, index) => el("span", {}, reading(listing.layers[name], name, point.valueIn(images[index])))),
-      );
-    }
-    fill(position, point.position());
-  }
+  const hottestOf = () => layers.ac ?? layers.nac ?? layers.reference_ac ?? view.layer;
 
-  async function open(tab) {
-    const turn = ++latest;
-    const wanted = Object.entries(tab.panels).filter(([, names]) => names.every((name) => name in listing.layers));
-    const made = await Promise.all(
-      wanted.map(async ([title, names], index) => ({
-        title,
-        names,
-        images: await Promise.all(names.map(imageOf)),
-        panel: await panelAt(index),
-        legend: el("div", { class: "legend" }),
-        readout: el("output"),
-      })),
-    );
-    if (signal.aborted || turn !== latest) return;
-    views = made;
-    clearFrom(views.length);
-    for (const { panel, title } of views) {
-      panel.canvas.ariaLabel = `${title}. The arrow keys, Page Up and Page Down move the cursor.`;
-      panel.onkey = point.onkey;
-      panel.nv.onLocationChange = ({ vox }) => point.moveTo(vox);
-    }
+  /** Show a tab's images, each as soon as it is there. Nothing of an earlier tab or frame stays under the new titles. */
+  function open(wanted) {
+    if (wanted !== tab) [figures, enlarged] = [[], null];
+    [tab, layers] = [wanted, {}];
     buttons.forEach((one, index) => (one.ariaPressed = tabs[index] === tab));
-    fill(
-      grid,
-      views.map((view) =>
-        el("figure", {}, el("figcaption", {}, view.title), view.readout, view.panel.frame, view.legend),
-      ),
-    );
-    fill(controls, field("Planes", planes), windowing.controlsFor(views.flatMap((view) => view.names)));
-    fill(remarks, remarksOn(tab, listing));
-    if (!root.contains(grid))
-      fill(
-        root,
-        top(job, listing, buttons),
-        remarks,
-        controls,
-        grid,
-        el("div", { class: "controls" }, point.controls, position),
-      );
-    for (const { panel } of views) panel.nv.resizeListener();
-    repaint();
-    follow();
+    fill(beside);
+    if (view) arrange();
+    attempt(async (signal) => {
+      for (const name of tab.loads.filter((one) => names.includes(one))) {
+        const layer = await load(name, PETS.includes(name) ? frame : null, signal);
+        if (signal.aborted) return;
+        if (!view) start(layer);
+        if (layer.time_frames > 1 && !frames.firstChild) fill(frames, frameControl(layer, openFrame));
+        view.include(layer);
+        layers[name] = layer;
+        if (name === "ac" && layers.difference_ac) compare(layers.difference_ac.comparison);
+        arrange();
+      }
+    });
   }
 
-  signal.addEventListener("abort", () => ((views = []), clearFrom(0)));
-  await open(tabs[0]);
+  function openFrame(chosen) {
+    frame = chosen;
+    open(tab);
+  }
+
+  function compare(comparison) {
+    layers.ac = scaledTo(layers.ac, layers.reference_ac, comparison);
+    fill(beside, hotSpotList(comparison, layers.ac, layers.reference_ac, goToHotSpot));
+  }
+
+  function goToHotSpot(point) {
+    view.goTo(point);
+    grid.scrollIntoView({ block: "nearest" });
+  }
+
+  function arrange() {
+    if (!figures.length) {
+      const offered = tab.figures.filter((one) => one.names.every((name) => names.includes(name)));
+      figures = offered.map((one) => figure(one, view, keys));
+      fill(grid, figures.map((one) => one.root));
+    }
+    if (Object.keys(layers).length) fill(windowControls, windowing.controlsFor(Object.values(layers)));
+    fill(remarks, remarksOn(tab, layers));
+    show();
+  }
+
+  function show() {
+    const isPet = (one) => one.names.every((name) => PETS.includes(name));
+    controls.follow(figures.some(isPet), figures.some((one) => one.projected));
+    const suited = figures.filter((one) => controls.choice() !== "mip" || (isPet(one) && !one.projected));
+    if (!suited.includes(enlarged)) enlarged = null;
+    const shown = enlarged ? [enlarged] : suited;
+    Object.assign(grid.dataset, { planes: controls.choice(), count: shown.length });
+    for (const one of figures) one.root.hidden = !shown.includes(one);
+    for (const one of shown) {
+      const ready = one.names.every((name) => name in layers);
+      const looks = ready ? one.names.map((name, index) => windowing.lookOf(layers[name], index > 0)) : null;
+      one.show(controls.planesOf(one.projected), looks, one === enlarged);
+    }
+  }
+
+  open(tabs[0]);
 }
 
-function top(job, { patient_id, study_date }, buttons) {
-  const exam = [patient_id && `Patient ID ${patient_id}`, study_date.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3")];
-  return el(
-    "div",
-    { class: "controls top" },
-    buttons.length > 1 && el("div", { class: "tabs" }, buttons, el("a", { href: `#/report/${job.id}` }, "Figures")),
-    el("span", { class: "position" }, exam.filter(Boolean).join(" · ")),
-  );
-}
-
-function remarksOn(tab, { not_compared, reduced, shape_only, scale, time_frames }) {
+function remarksOn(tab, layers) {
+  const comparison = layers.difference_ac?.comparison;
   return [
     tab.needs.startsWith("difference") &&
       el("p", { class: "muted" }, "The difference is red where petac is too high, and blue where it is too low."),
-    not_compared && notice("warn", `There is no comparison. ${not_compared}`),
-    time_frames > 1 && notice("warn", `This is the last of ${time_frames} frames. The download has them all.`),
-    reduced &&
+    Object.values(layers).some((layer) => layer.reduced) &&
       notice("warn", "This scan is shown at a lower resolution, so peaks read too low. The download has every voxel."),
-    shape_only &&
-      tab.needs === "difference_ac" &&
+    comparison?.shape_only &&
       notice(
         "warn",
-        `Shape only: for the colours and the difference, petac's PET is multiplied by ${number(scale)} to match the reference's mean in the body.`,
+        `Shape only: petac's PET is multiplied by ${number(comparison.scale)} to match the scanner's mean in the body. ` +
+          "Its values here are fitted, and are no measurement.",
       ),
   ];
-}
-
-function legend(panel, layers, name, { colours, low, high }) {
-  const [factor, unit] = scaleUnit(layers[name], name);
-  const bar = el("div", { class: "bar" });
-  bar.style.background = gradient(panel, colours);
-  return [bar, el("span", {}, number(low * factor)), el("span", {}, `${number(high * factor)} ${unit}`)];
 }
 
 function oncePerFrame(work) {

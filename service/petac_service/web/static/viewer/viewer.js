@@ -1,18 +1,35 @@
-// A job's images side by side.
+// A job's images side by side, and what is shown while they load or when they cannot.
 
-import { json } from "../api.js";
-import { el, fill, notice } from "../dom.js";
+import { button, el, fill, notice } from "../dom.js";
+import { layerLoader, patiently } from "./loading.js";
+import { stage } from "./stage.js";
 
 export function viewer(job, signal) {
-  const waiting = el("p", { class: "waiting", role: "status" }, "Preparing the images…", el("progress"));
-  const root = el("section", { class: "viewer", "aria-label": "Images" }, waiting);
-  const fail = (error) => {
-    const preview = el("img", { src: `/v1/jobs/${job.id}/preview.png`, alt: "A preview of the result" });
-    if (!signal.aborted) fill(root, notice("bad", `The viewer cannot start. ${error.message}`), preview);
-  };
-  // NiiVue is large, and only this page needs it.
-  Promise.all([json(`/v1/jobs/${job.id}/layers`, { signal }), import("./stage.js")])
-    .then(([listing, { stage }]) => stage(root, job, listing, signal, fail))
-    .catch(fail);
-  return root;
+  const path = `/v1/jobs/${job.id}/layers`;
+  const trouble = el("div", { class: "remarks", role: "status" });
+  const body = el("div", { class: "stage" }, el("p", { class: "waiting" }, "Preparing the images…", el("progress")));
+  const waiting = () => fill(trouble, notice("warn", "petac cannot be reached. Trying again…"));
+  let latest = new AbortController();
+
+  /** Run `work` in place of any that is under way. A failure leaves the viewer as it is, and offers another try. */
+  async function attempt(work) {
+    latest.abort();
+    const own = AbortSignal.any([signal, (latest = new AbortController()).signal]);
+    fill(trouble);
+    try {
+      await work(own);
+      if (!own.aborted) fill(trouble);
+    } catch (error) {
+      if (own.aborted) return;
+      const again = button("Try again", () => attempt(work), { class: "small" });
+      fill(trouble, notice("bad", `The images cannot be shown. ${error.message} `, again));
+      body.querySelector(".waiting")?.remove();
+    }
+  }
+
+  attempt(async (own) => {
+    const { layers, version } = JSON.parse(new TextDecoder().decode(await patiently(path, own, waiting)));
+    stage(body, job, layers, layerLoader(path, version, waiting), attempt);
+  });
+  return el("section", { class: "viewer", "aria-label": "Images" }, trouble, body);
 }
