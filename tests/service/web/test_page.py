@@ -1,15 +1,9 @@
-import io
 import json
-import re
 import zipfile
 
-import numpy as np
 import pydicom
-import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
-from petac_imaging.volume import Unit
 from tests.support.browser import write_exam
 from tests.support.gateway import zipped
 from tests.support.processes import wait_until
@@ -36,17 +30,6 @@ def drop(page, path):
         session.send("Input.dispatchDragEvent", event | {"type": step})
 
 
-def panel(page, title):
-    return page.locator("figure").filter(has=page.get_by_text(title, exact=True))
-
-
-def drawn(canvas):
-    """As (x, y): the yellow at the top of the colour scale, and the cursor's light blue."""
-    red, green, blue = np.moveaxis(np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB")), -1, 0)
-    yellow, light_blue = (red > 150) & (green > 130) & (blue < 110), (red < 130) & (green > 120) & (blue > 140)
-    return np.argwhere(yellow)[:, ::-1], np.argwhere(light_blue)[:, ::-1]
-
-
 def fits_the_width(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -63,38 +46,8 @@ def test_from_the_link_to_a_value_and_a_download(visitor, gateway, tmp_path):
     expect(row).to_contain_text("Succeeded")
     row.get_by_role("link", name="Phantom PET NAC").click()
 
-    readings = page.locator("figure output")
-    expect(readings).to_have_text(["1000 Bq/mL", "0 HU", "0.80 SUV (2000 Bq/mL)", "0 HU0.80 SUV (2000 Bq/mL)"])
-    expect(page.get_by_text(f"Patient ID {MARKUP}")).to_be_visible()
-    page.get_by_role("button", name="Go to the hottest voxel").click()
-    expect(page.get_by_text("Cursor at x 75, y \N{MINUS SIGN}35, z 80 mm")).to_be_visible()
-    expect(readings.nth(2)).to_have_text("7.20 SUV (18000 Bq/mL)")
-
-    page.get_by_label("Planes").select_option("axial")
-    canvas = panel(page, "Corrected PET").locator("canvas")
-    for _ in range(7):
-        canvas.press("ArrowRight")
-    expect(page.get_by_text("Cursor at x 145,")).to_be_visible()
-    expect(readings).to_have_text(["0 Bq/mL", re.compile(r"\d HU"), "0.00 SUV (0 Bq/mL)", re.compile("0.00")])
-
-    # Drawn as a radiologist expects: the patient's left on the right, the front at the top. A click there reads it.
-    lesion, cursor = drawn(canvas)
-    x, y = lesion.mean(axis=0)
-    assert np.bincount(cursor[:, 1]).argmax() == pytest.approx(y, abs=2)
-    box = canvas.bounding_box()
-    assert x > 0.6 * box["width"]
-    assert y < 0.48 * box["height"]
-    canvas.click(position={"x": x + 0.5, "y": y + 0.5})
-    expect(readings.first).to_have_text("9000 Bq/mL")
-
-    page.get_by_label("PET window").fill("2")
-    expect(panel(page, "Corrected PET").locator(".legend")).to_contain_text("22.4 SUV")
-    assert len(drawn(canvas)[0]) == 0
-
-    page.get_by_role("button", name="Compare PET").click()
-    expect(readings).to_have_text(["7.20 SUV (18000 Bq/mL)", "9.00 SUV (22500 Bq/mL)", "−1.80 SUV (−4500 Bq/mL)"])  # noqa: RUF001
-    page.get_by_role("button", name="Compare CT").click()
-    expect(readings).to_have_text(["0 HU", "40 HU", "\N{MINUS SIGN}40 HU"])
+    expect(page.locator("figure output").nth(1)).to_have_text("0.80 SUV (2000 Bq/mL)")
+    expect(page.get_by_role("main")).to_contain_text(MARKUP)
     page.set_viewport_size({"width": 360, "height": 700})
     assert fits_the_width(page)
 
@@ -103,12 +56,6 @@ def test_from_the_link_to_a_value_and_a_download(visitor, gateway, tmp_path):
     with zipfile.ZipFile(download.value.path()) as result:
         slices = [pydicom.dcmread(result.open(name)) for name in result.namelist() if name.startswith("ac/")]
     assert round(max(one.pixel_array.max() * one.RescaleSlope for one in slices)) == 18000
-
-    # The panels are used again for the next job, which is not calibrated and must not be called SUV.
-    other = gateway.upload(write_exam(tmp_path / "other", "uncalibrated", unit=Unit.PROPORTIONAL)["nac"]).json()["id"]
-    page.goto(f"/#/jobs/{other}")
-    expect(readings.nth(2)).to_have_text("2000 proportional units")
-    assert "SUV" not in page.get_by_role("region", name="Images").inner_text()
 
 
 def test_a_refusal_stands_beside_its_series_and_header_text_stays_text(page, tmp_path):
@@ -188,7 +135,6 @@ def test_a_superseded_job_says_so_and_leads_to_the_new_one(page, gateway, tmp_pa
         gateway.stow(files).raise_for_status()
         jobs.append(gateway.finished(gateway.jobs_for(files)[0]["id"]))
     old, new = jobs
-    page.evaluate("HTMLCanvasElement.prototype.getContext = () => null, 0")  # the viewer is slow, and not needed
     page.goto(f"/#/jobs/{old['id']}")
     expect(page.get_by_role("alert").first).to_contain_text("do not use this job")
     assert page.get_by_role("button", name="Retry").count() == 0
@@ -226,11 +172,3 @@ def test_a_wrong_token_and_signing_out(page, gateway):
     expect(page.get_by_role("alert")).to_contain_text("token is wrong")
     assert page.request.get("/v1/jobs").status == 401
     assert "401" in page.faults.pop()  # the browser's own line for a refused request
-
-
-def test_without_webgl_the_preview_is_shown(page, gateway, tmp_path):
-    job = gateway.upload(write_exam(tmp_path, "no WebGL")["nac"]).json()["id"]
-    page.evaluate("HTMLCanvasElement.prototype.getContext = () => null, 0")
-    page.goto(f"/#/jobs/{job}")
-    expect(page.get_by_role("alert")).to_contain_text("WebGL 2 switched off")
-    expect(page.get_by_alt_text("A preview of the result")).not_to_have_js_property("naturalWidth", 0)

@@ -15,7 +15,6 @@ def test_a_jobs_page_says_what_arrived_and_which_archive_holds_a_superseded_seri
                 gateway.settled(gateway.jobs()[0]["id"])
             page.goto(gateway.link)
             page.get_by_role("button", name="Choose a folder").wait_for()
-            page.evaluate("HTMLCanvasElement.prototype.getContext = () => null, 0")  # the viewer is slow
             page.goto(f"/#/jobs/{gateway.jobs()[0]['id']}")
             expect(page.get_by_role("alert").first).to_contain_text("pacs was sent 6 images of a superseded result")
             expect(page.get_by_role("alert").first).to_contain_text(archive.stored[0].SeriesInstanceUID)
