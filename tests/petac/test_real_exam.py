@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.wrong_results import one_side_dark
-from petac import load_model, read_series
+from petac import read_series
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_models.correction import correct
+from petac_models.model import load_model
 from tests.support.command_line import petac
 
 
