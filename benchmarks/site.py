@@ -4,12 +4,13 @@ These are the figures of docs/validate.md and docs/training.md.
 """
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.recipes import petac
 from petac_imaging.dicom.writing.phantom import write_phantom_series
 from petac_imaging.phantom.build import random_build
 from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
@@ -18,6 +19,11 @@ from petac_imaging.volume import Unit
 HIDDEN_SCALE = 317
 EXAMS, STEPS = 30, 300
 FIGURES = ("mae_hu", "shape_only_nmse_percent", "shape_only_lung_percent")
+
+
+def petac(*arguments: object) -> None:
+    """Run a petac command, with its output on standard error."""
+    subprocess.run([sys.executable, "-m", "petac", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
 def write_exam(number: int, folder: Path) -> Path:
@@ -37,10 +43,10 @@ def main(work: Path) -> None:
     petac("prepare", work / "site", "-o", cohort, "--split", "67,0,33")
     petac("train", "default", "--from", "default", "--cohort", cohort, "-o", work / "run", "--steps", STEPS)
     petac("export", work / "run", "-o", adapted)
-    for model, report in (("default", work / "before"), (adapted, work / "after")):
-        petac("evaluate", cohort, "--model", model, "-o", report, "--no-noise-test")
-        overall = json.loads((report / "report.json").read_bytes())["overall"]
-        print(report.name, {name: overall["figures"][name] for name in FIGURES}, overall["shape_only_hot_spots"])
+    petac("evaluate", cohort, "--model", "default", "--model", adapted, "-o", work / "report", "--no-noise-test")
+    for name, folder in (("before", "model-1"), ("after", "model-2")):
+        overall = json.loads((work / "report" / folder / "report.json").read_bytes())["overall"]
+        print(name, {figure: overall["figures"][figure] for figure in FIGURES}, overall["shape_only_hot_spots"])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from petac_imaging.body import body_mask, without_table
 from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
 from petac_imaging.physics.projector import projector
-from petac_imaging.physics.reprojection import correct_by_physics, reconstruct_with
+from petac_imaging.physics.reprojection import correct_by_physics, reconstruction
 from petac_imaging.physics.scanner import Protocol, acquire
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.volume import Grid, Unit, Volume
@@ -54,7 +54,7 @@ def test_a_cylinder_is_flat_when_corrected_and_hollow_when_not(tof_fwhm_mm):
 
 def test_reconstruction_with_a_lighter_map_loses_what_the_chords_say():
     activity = Volume(DISC, GRID, Unit.SUV_BW)
-    right, wrong = (reconstruct_with(activity, water(), water(density)).array for density in (1, 0.9))
+    right, wrong = (reconstruction(activity, water())(water(density)).array for density in (1, 0.9))
     assert right[RADIUS_MM < 80].mean() == pytest.approx(1, abs=0.02)
     assert wrong.sum() / right.sum() == pytest.approx(np.exp(-0.0096 * 17), abs=0.015)  # mean chord: 16 r / 3 pi
 

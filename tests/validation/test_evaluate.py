@@ -6,14 +6,18 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks import recipes
+from petac_imaging.nifti import write_nifti
 from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.physics.attenuation import hu_to_mu, mu_to_hu
 from petac_imaging.physics.table import Table, table_attenuation
-from petac_imaging.volume import Unit
+from petac_imaging.volume import Unit, Volume
+from petac_models.bundles import registry
 from petac_models.bundles.scope import Entry, Scope
+from petac_validation.exams.manifest import manifest_sources
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import run_petac
-from tests.support.paired_exams import toy_exam, write_exam_files
+from tests.support.paired_exams import GRID, toy_exam, write_exam_files
 
 
 def evaluated(inputs, folder, model, *options):
@@ -116,3 +120,46 @@ def test_the_real_exam_without_torch(shared_data, tmp_path):
     assert {"lung (automatic)", "liver (automatic)"} <= set(report["overall"]["regions"])
     # Doubling the NAC corrects nothing, so its lungs stay far too bright.
     assert report["scans"][0]["shape_only_lung_percent"] > 50
+
+
+def test_several_models_are_compared_and_an_exam_that_one_cannot_take_is_named(tmp_path):
+    for name, unit in (("a", Unit.BQ_PER_ML), ("b", Unit.PROPORTIONAL)):
+        toy = replace(toy_exam(), nac=Volume(toy_exam().nac.array, GRID, unit))
+        write_exam_files(toy, tmp_path / "in" / name, name, ("nac", "ac"))
+    ratio, direct = tiny_bundle(tmp_path / "ratio", "ratio"), tiny_bundle(tmp_path / "direct", "direct", "direct")
+    status, printed = run_petac(
+        "evaluate", tmp_path / "in", "-o", tmp_path / "out", "--model", ratio, "--model", direct
+    )
+    assert status == 0, printed
+    comparison = json.loads((tmp_path / "out" / "comparison.json").read_text())
+    first, second = comparison["models"]
+    ((name, reason),) = second["left_out"].items()
+    assert (first["measured"], second["measured"], "SUV" in reason) == (2, 1, True)
+    assert second["differences"]["nmse_percent"]["mean"] == pytest.approx(0, abs=0.01)  # both double the NAC
+    assert f"direct: left out: {name}." in printed and "direct less ratio" in printed
+    page = (tmp_path / "out" / "comparison.html").read_text()
+    assert f"<b>{name}</b> was left out." in page and 'href="model-2/report.html"' in page
+    assert json.loads((tmp_path / "out" / "model-2" / "report.json").read_text())["model"] == "direct"
+
+
+def test_the_table_of_recipes_holds_every_bundle_with_its_hot_spots_and_inserted_lesions(tmp_path, monkeypatch, capsys):
+    tiny_bundle(tmp_path / "shipped" / "default", "default")
+    monkeypatch.setattr(registry, "SHIPPED", tmp_path / "shipped")
+    tiny_bundle(tmp_path / "papers" / "paper", "paper", "direct")
+    write_exam_files(toy_exam(), tmp_path / "in", "e")
+    recipes.main(["--real", str(tmp_path / "in"), "--bundles", str(tmp_path / "papers")])
+    headings, _, *rows = (line[2:-2].split(" | ") for line in capsys.readouterr().out.split("\n\n")[1].splitlines())
+    default, paper = (dict(zip(headings, row, strict=True)) for row in rows)
+    assert (default["Model"], paper["Model"]) == ("default", "paper")
+    assert float(paper["worst"]) == pytest.approx(float(default["worst"]), abs=0.2)
+    assert float(paper["lowest"]) < float(paper["Inserted lesions, %: mean"]) < float(paper["highest"]) < 0
+
+
+def test_a_manifest_says_which_nifti_exams_are_simulated(tmp_path):
+    toy, lines = toy_exam(), ["patient,nac,ac,Simulated"]
+    write_nifti(toy.ac, tmp_path / "ac.nii")
+    for name, cell in (("a", "Yes"), ("b", "FALSE"), ("c", "")):
+        write_nifti(toy.nac, tmp_path / f"{name}.nii")
+        lines.append(f"{name},{name}.nii,ac.nii,{cell}")
+    (tmp_path / "exams.csv").write_text("\n".join(lines))
+    assert [source.load().reference.simulated for source in manifest_sources(tmp_path / "exams.csv")] == [1, 0, 0]

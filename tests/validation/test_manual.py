@@ -45,7 +45,9 @@ def test_preparing_and_evaluating_a_cohort():
     follow("cohorts.md")
     assert read_cohort(Path("contoured"))[0].lesions[2] == {"site": "bone", "psma_rads": "5"}
     assert read_cohort(Path("from-nifti"))[0].facts.tracer == "FDG"
+    tiny_bundle(Path("adapted"), "adapted")
     follow("evaluation.md")
+    assert "adapted against default" in Path("comparison/comparison.html").read_text()
     assert "contoured" in Path("report/lesions.csv").read_text()
 
 

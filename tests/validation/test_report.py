@@ -113,9 +113,9 @@ def test_all_hot_spots_and_inserted_lesions_stand_in_every_form_of_the_report(tm
     records = [scan("a", (1.2, 1.2), {"lung": 0.2, "bone": 1.3}), scan("b", (1.2, 0.4), {"lung": 0.6})]
     report = build_report(records, "m", "0")
     page = re.sub(r"(<[^>]*>|\s)+", " ", write_report(report, tmp_path).read_text())
-    assert "All hot spots 4 +0.0 40.0 -60.0" in page.replace("-0.0", "+0.0")
-    assert "b 2 -20.0 56.6 -60.0 1 0.60 0.60" in page
-    assert "Lung 2 0.20 0.60 0.40 0.28" in page
+    assert "All hot spots 4 +0.0 40.0 -60.0" in page
+    assert "b 2 -20.0 56.6 -60.0 1 -40 -40" in page
+    assert "Lung 2 -80 -40 -60 28" in page
     assert "0.0, SD 40.0, worst -60.0" in render_text(report)
     assert "3: 0.20 to 1.30, mean 0.70, SD 0.56" in render_text(report)
     overall = json.loads((tmp_path / "report.json").read_text())["overall"]
@@ -135,7 +135,7 @@ def test_all_hot_spots_and_inserted_lesions_stand_in_every_form_of_the_report(tm
 def test_a_record_of_format_1_is_reported_alone_and_beside_a_new_one():
     old = ScanRecord.model_validate_json((Path(__file__).parent / "record-1.json").read_bytes())
     assert (old.format_version, len(old.pet.lesions), old.ct.mae_hu) == (1, 2, pytest.approx(30, abs=0.01))
-    assert "Hot spots" not in render_html(build_report([old], "m", "0"))
+    assert "All hot spots" not in render_html(build_report([old], "m", "0"))
     both = build_report([old, record("new", tracer="FDG")], "m", "0")
     assert ([scan["hot_spots"] for scan in both.scans], both.overall.shape_only_hot_spots.count) == ([None, 2], 2)
     assert "All hot spots" in render_html(both)

@@ -1,7 +1,7 @@
 """What a site's scores allow: a calibration from ten patients or a bridge from three, and whether one has drifted."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -15,7 +15,7 @@ from petac_validation.site_scores import SiteScore, site_table
 LEAST_PATIENTS = 10
 LEAST_HOT_SPOTS = 5
 LEAST_TABLES = 3
-WIDEST_LIMIT_PERCENT = 20.0
+WIDEST_LIMITS_PERCENT = (-20.0, 20.0)  # of the mean uptake
 WIDEST_HOT_SPOT_LIMITS_PERCENT = (-50.0, 100.0)  # a factor of two
 NARROWEST_LIMIT_PERCENT = 5.0  # ten patients can agree better by chance than the next will
 GROSS = 2.0  # times the limits, which chance does not reach
@@ -80,6 +80,19 @@ def propose(setup: Setup, scores: Sequence[SiteScore], earlier: Calibration | No
             return bridge
         return replace(proposal, missing=[*missing, bridge.missing[-1]])
     return proposal
+
+
+def lie_within(errors_percent: Iterable[float], allowed_percent: tuple[float, float]) -> bool:
+    """Return whether all errors lie within what is allowed."""
+    return all(allowed_percent[0] <= error <= allowed_percent[1] for error in errors_percent)
+
+
+def is_mostly_mismatched(mismatched: int, exams: int) -> bool:
+    """Return whether too many exams have a CT that lies apart from the synthetic CT.
+
+    A synthetic CT that is wrong looks like a patient who has moved. Leaving most exams out would hide that.
+    """
+    return mismatched > exams / 2
 
 
 def deviation(calibration: Calibration, exam: SiteExam) -> float:
@@ -200,23 +213,22 @@ def _too_few(site: SiteScale, least: int) -> Iterator[Refusal]:
 
 
 def _lacks(site: SiteScale) -> Iterator[Refusal]:
-    if site.limits_percent and max(-site.limits_percent[0], site.limits_percent[1]) > WIDEST_LIMIT_PERCENT:
+    if site.limits_percent and not lie_within(site.limits_percent, WIDEST_LIMITS_PERCENT):
         limits = f"The limits of agreement, {span(site.limits_percent)},"
-        yield Refusal("limits_too_wide", f"{limits} reach beyond {WIDEST_LIMIT_PERCENT:.0f} %. {_REMEDY}")
-    found, widest = site.hot_spot_limits_percent, WIDEST_HOT_SPOT_LIMITS_PERCENT
+        yield Refusal("limits_too_wide", f"{limits} reach beyond {WIDEST_LIMITS_PERCENT[1]:.0f} %. {_REMEDY}")
+    found = site.hot_spot_limits_percent
     if found is None or len(site.hot_spot_errors_percent) < LEAST_HOT_SPOTS:
         yield Refusal(
             "too_few_hot_spots",
             f"A calibration needs {LEAST_HOT_SPOTS} hot spots to judge lesions by, and these exams show "
             f"{len(site.hot_spot_errors_percent)}. Add exams with lesions.",
         )
-    elif found[0] < widest[0] or found[1] > widest[1]:
+    elif not lie_within(found, WIDEST_HOT_SPOT_LIMITS_PERCENT):
         yield Refusal("limits_too_wide", f"The limits for hot spots, {span(found)}, pass a factor of two. {_REMEDY}")
 
 
 def _mostly_mismatched(scores: Sequence[SiteScore]) -> Iterator[Refusal]:
-    """A synthetic CT that is wrong looks like a patient who has moved. Leaving most exams out would hide that."""
-    if (count := sum(bool(score.mismatch) for score in scores)) > len(scores) / 2:
+    if is_mostly_mismatched(count := sum(bool(score.mismatch) for score in scores), len(scores)):
         yield Refusal(
             "mostly_mismatched",
             f"The CT lies apart from the synthetic CT in {count} of {len(scores)} exams. Check the scanner's alignment "

@@ -76,17 +76,22 @@ def _choose_sites(ct: Volume, body: Mask, seed: int) -> list[tuple[Tissue, tuple
     spacing_mm = np.asarray(ct.grid.spacing_mm)
     margin = int(np.ceil(FROM_ENDS_MM / spacing_mm[0]))
     inner = ndimage.binary_erosion(body) & ndimage.binary_erosion(body.any(axis=(1, 2)), None, margin)[:, None, None]
-    free = {tissue: np.argwhere(mask & inner) for tissue, mask in _tissues(ct, body).items()}
     # Each voxel has its own lot, so that a small change of the masks moves few sites.
     lots = np.random.default_rng(seed).random(body.shape, np.float32)
+    left = {tissue: np.where(mask & inner, lots, -1) for tissue, mask in _tissues(ct, body).items()}
+    reach = np.ceil(APART_MM / spacing_mm).astype(int)
     sites: list[tuple[Tissue, tuple[int, ...]]] = []
-    while len(sites) < LESIONS and any(map(len, free.values())):
-        for tissue in list(free):
-            if len(sites) < LESIONS and len(free[tissue]):
-                index = free[tissue][lots[tuple(free[tissue].T)].argmax()]
-                sites.append((tissue, tuple(index.tolist())))
-                for name, voxels in free.items():
-                    free[name] = voxels[np.linalg.norm((voxels - index) * spacing_mm, axis=1) >= APART_MM]
+    while len(sites) < LESIONS and left:
+        for tissue in list(left):
+            index = np.array(np.unravel_index(left[tissue].argmax(), body.shape))
+            if len(sites) == LESIONS or left[tissue][tuple(index)] < 0:
+                del left[tissue]
+                continue
+            sites.append((tissue, tuple(index.tolist())))
+            box = tuple(map(slice, np.maximum(index - reach, 0), np.minimum(index + reach + 1, body.shape)))
+            near = np.linalg.norm((np.moveaxis(np.mgrid[box], 0, -1) - index) * spacing_mm, axis=-1) < APART_MM
+            for its_lots in left.values():
+                its_lots[box][near] = -1
     return sites
 
 

@@ -1,7 +1,7 @@
 """What is kept of one scan once its volumes are gone. A report needs nothing else, and a record names no patient."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
@@ -12,6 +12,7 @@ from petac_imaging.volume import Triple, Unit
 Figure = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 Origin = Literal["contoured", "simulated", "automatic"]
 Tissue = Literal["lung", "soft tissue", "bone"]
+FORMAT_VERSION: Final = 2
 WHOLE_BODY = "whole body"
 MOST_SHIFT_MM = 12.0
 MOST_DIAPHRAGM_MM = 20.0  # quiet breathing moves it by 10 to 20 mm, so less is in most exams
@@ -161,10 +162,11 @@ class NoiseFigures(Record):
 class ScanRecord(Record):
     """Everything that was measured of one scan. The web page stores it as JSON."""
 
-    format_version: Literal[1, 2] = 2  # 1 lacks hot spots, inserted lesions, bone Dice and the worst slab
+    format_version: Literal[1, 2] = FORMAT_VERSION  # 1 lacks hot spots, insertions, bone Dice and the worst slab
     label: ScanLabel
     simulated: bool
     body_diameter_mm: float
+    calibrated: bool = False  # whether the site's calibration was applied
     checks: list[CheckValue] = []
     overridden: list[str] = []  # the limits of the card that the scan lies outside
     notes: list[str] = []

@@ -9,6 +9,8 @@ import numpy as np
 from petac_validation.records import UptakeLevel
 from petac_validation.statistics import Trend, limits_of_agreement, trend
 
+LOWEST_RATIO = 0.01  # that of a lesion which is lost, since 0 has no logarithm
+
 
 @dataclass(frozen=True)
 class SiteExam:
@@ -68,16 +70,16 @@ def measure_site(exams: Sequence[SiteExam], scale: float | None = None) -> SiteS
         patients=len(first),
         scale=scale,
         errors_percent=errors.tolist(),
-        limits_percent=_limits_percent(gains[first]),
+        limits_percent=ratio_limits_percent(gains[first]),
         size_trend=trend([exams[index].body_diameter_mm for index in first], errors[first].tolist()),
         hot_spot_errors_percent=(100 * (spots - 1)).tolist(),
-        hot_spot_limits_percent=_limits_percent(spots),
+        hot_spot_limits_percent=ratio_limits_percent(spots),
     )
 
 
-def _limits_percent(ratios: np.ndarray) -> tuple[float, float] | None:
+def ratio_limits_percent(ratios: np.ndarray) -> tuple[float, float] | None:
     """Return the 95 % limits of ratios, whose logarithm is normally distributed."""
     if len(ratios) < 3:
         return None
-    low, high = 100 * np.expm1(limits_of_agreement(np.log(ratios.clip(min=0.01)).tolist()))
+    low, high = 100 * np.expm1(limits_of_agreement(np.log(ratios.clip(min=LOWEST_RATIO)).tolist()))
     return float(low), float(high)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # it loads `stats` and `optimize` at their first use, which a report of one patient never comes to
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, stats
+from scipy import special
 
 NORMAL_95 = 1.96
 Floats = NDArray[np.floating]
@@ -39,6 +40,14 @@ def limits_of_agreement(differences: Sequence[float]) -> tuple[float, float]:
     return float(mean - reach), float(mean + reach)
 
 
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Return the 95 % confidence interval of the mean by Student's t, or None for a single value."""
+    if len(values) < 2:
+        return None
+    mean, reach = np.mean(values), special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5
+    return float(mean - reach), float(mean + reach)
+
+
 @dataclass(frozen=True)
 class Trend:
     """A straight line through a sample."""
@@ -52,8 +61,8 @@ def trend(x: Sequence[float], y: Sequence[float]) -> Trend | None:
     """Fit a straight line by least squares. Return None if the points are too few or share one x."""
     if len(x) < 3 or np.ptp(x) == 0:
         return None
-    line = stats.linregress(x, y)
-    reach = stats.t.ppf(0.975, len(x) - 2) * np.nan_to_num(line.stderr)
+    line = scipy.stats.linregress(x, y)
+    reach = special.stdtrit(len(x) - 2, 0.975) * np.nan_to_num(line.stderr)
     return Trend(float(line.intercept), float(line.slope), (float(line.slope - reach), float(line.slope + reach)))
 
 
@@ -106,7 +115,7 @@ def fit_mixed_model(
     # The likelihood can have two maxima, so the search starts from the best of a coarse scan.
     start = min(np.linspace(0, 0.98, 50), key=lambda correlation: at(correlation).deviance)
     bounds = (max(start - 0.02, 0), min(start + 0.02, 1 - 1e-9))
-    best = optimize.minimize_scalar(lambda c: at(c).deviance, bounds=bounds, options={"xatol": 1e-10})
+    best = scipy.optimize.minimize_scalar(lambda c: at(c).deviance, bounds=bounds, options={"xatol": 1e-10})
     return at(float(best.x))
 
 
@@ -116,7 +125,7 @@ def anova_p(values: ArrayLike, patients: Sequence[str], features: ArrayLike) -> 
         fit_mixed_model(values, patients, restricted=False),
         fit_mixed_model(values, patients, features, restricted=False),
     )
-    return float(stats.chi2.sf(base.deviance - full.deviance, len(full.coefficients) - 1))
+    return float(special.chdtrc(len(full.coefficients) - 1, max(base.deviance - full.deviance, 0)))
 
 
 def intraclass_correlation(first: ArrayLike, second: ArrayLike, patients: Sequence[str]) -> float | None:
@@ -138,12 +147,12 @@ def clustered_signed_rank_p(differences: ArrayLike, patients: Sequence[str]) -> 
     _, patient, sizes = np.unique(np.asarray(patients)[d != 0], return_inverse=True, return_counts=True)
     if len(sizes) < LEAST_PATIENTS:
         return None
-    ranks = np.sign(d[d != 0]) * stats.rankdata(np.abs(d[d != 0]))
+    ranks = np.sign(d[d != 0]) * scipy.stats.rankdata(np.abs(d[d != 0]))
     sums = np.bincount(patient, ranks).astype(float)
     if np.ptp(sizes) > 0:  # a patient with many lesions counts for less than their number, as far as they are alike
         sums /= 1 + (sizes - 1) * _correlation(ranks, patient, sizes)
     spread = np.linalg.norm(sums)
-    return float(2 * stats.norm.sf(abs(sums.sum()) / spread)) if spread > 0 else 1.0
+    return float(2 * special.ndtr(-abs(sums.sum()) / spread)) if spread > 0 else 1.0
 
 
 def _correlation(ranks: np.ndarray, patient: np.ndarray, sizes: np.ndarray) -> float:

@@ -66,11 +66,19 @@ def _by_slices(work: Callable[[slice], Array], grid: Grid) -> Array:
     return np.concatenate(list(in_order(work, parts)), axis=-1)
 
 
-def reconstruct_with(activity: Volume, true_ct: Volume, ct: Volume) -> Volume:
-    """Project `activity` through `true_ct`, without noise or scatter, and reconstruct it corrected with `ct`."""
+def reconstruction(activity: Volume, true_ct: Volume) -> Callable[[Volume], Volume]:
+    """Project `activity` through `true_ct`, without noise or scatter. Return what reconstructs it with a given CT."""
     grid = projection_grid(activity.grid, VOXEL_MM)
     system = projector(grid.shape[2], VOXEL_MM)
-    true, assumed = (np.exp(-system.line_integrals(system.columns(attenuation(c, grid).array))) for c in (true_ct, ct))
+
+    def survival(ct: Volume) -> Array:
+        return np.exp(-system.line_integrals(system.columns(attenuation(ct, grid).array)))
+
+    true = survival(true_ct)
     sinogram = system.project(system.columns(np.maximum(resample(activity, grid).array, 0))) * true
-    image = system.image(osem(system, sinogram, ITERATIONS, survival=assumed))
-    return resample(Volume(image, grid, activity.unit), activity.grid)
+
+    def corrected_with(ct: Volume) -> Volume:
+        image = system.image(osem(system, sinogram, ITERATIONS, survival=true if ct is true_ct else survival(ct)))
+        return resample(Volume(image, grid, activity.unit), activity.grid)
+
+    return corrected_with

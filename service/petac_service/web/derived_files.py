@@ -56,24 +56,31 @@ def write_comparison(files: JobFiles) -> None:
             _write_ct_layers(images.sct, reference.ct, reference, draft)
 
 
-def write_record(files: JobFiles, name: str, job_report: Mapping[str, Any]) -> None:
-    """Measure a job against its reference, and write the figures into the reference's folder."""
+def write_record(files: JobFiles, name: str, job_report: Mapping[str, Any]) -> ScanRecord:
+    """Measure a job against its reference, write the figures into the reference's folder, and return them."""
     assert files.reference, "only a job with a reference is measured"
     with draft_of(files.record) as draft:
         images = _read_images(files)
         facts = images.nac.facts
         label = ScanLabel(name=name, patient=images.nac.patient_key, scanner=facts.scanner, groups=groups_of(facts))
-        reference = images.reference(files.reference)
         record = measure_scan(
-            label, images.sct, images.ac, reference, checks=job_report["checks"], overridden=job_report["overridden"]
+            label,
+            images.sct,
+            images.ac,
+            images.reference(files.reference),
+            checks=job_report["checks"],
+            overridden=job_report["overridden"],
+            calibrated=job_report["calibration"] is not None,
         )
         draft.write_text(record.model_dump_json(), encoding="utf-8")
+    return record
 
 
-def report_page(records: list[Path], model: str, model_sha256: str, left_out: Mapping[str, str]) -> str:
-    """Return the validation report of the records that `write_record` wrote, as HTML."""
-    scans = [ScanRecord.model_validate_json(path.read_bytes()) for path in records]
-    return render_html(build_report(scans, model, model_sha256, left_out))
+def report_page(
+    records: list[ScanRecord], model: str, model_sha256: str, left_out: Mapping[str, str], links: Mapping[str, str]
+) -> str:
+    """Return the validation report of some jobs' records, as HTML."""
+    return render_html(build_report(records, model, model_sha256, left_out), links)
 
 
 def _read_images(files: JobFiles) -> JobImages:

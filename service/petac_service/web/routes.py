@@ -1,7 +1,6 @@
 """The routes that only the page uses: taking a drop of files, the viewer's volumes, and comparison with references."""
 
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, to_process, to_thread
@@ -21,12 +20,16 @@ from petac_service.uploads.body import require_size
 from petac_service.uploads.submission import SeriesOutcome, Upload, received_form, submit_upload
 from petac_service.web.job_files import JobFiles, job_files, keep_reference, latest_reference
 from petac_validation.pairing import references_for, why_missing
+from petac_validation.records import FORMAT_VERSION, ScanRecord
 
 LayerName = Literal["nac", "sct", "ac", "reference_ac", "reference_ct", "difference_ac", "difference_ct"]
 SERIES = ("nac", "sct", "ac")
 JobIds = Annotated[list[str], Query(alias="job", min_length=1, max_length=500)]
 # The report is one file with its styles and pictures inside. It runs no script, and only our page may frame it.
-REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'; sandbox"
+REPORT_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'; "
+    "sandbox allow-same-origin allow-top-navigation-by-user-activation"  # the page reads it, and its links open jobs
+)
 _ONE_AT_A_TIME = CapacityLimiter(1)
 
 router = APIRouter(prefix="/v1")
@@ -105,10 +108,11 @@ async def validation_report(site: SiteDep, actor: ActorDep, job_ids: JobIds) -> 
         raise Refusal("scan_repeated", "Two of these jobs are of the same scan, which would count twice. Choose one.")
     outcomes = {_name(job): await _record(site, actor, job) for job in jobs}
     left_out = {name: reason for name, reason in outcomes.items() if isinstance(reason, str)}
-    records = [path for path in outcomes.values() if isinstance(path, Path)]
+    records = [record for record in outcomes.values() if isinstance(record, ScanRecord)]
     if not records:
         raise Refusal("nothing_to_compare", f"No job could be compared. {next(iter(left_out.values()))}")
-    page = await _in_child("report_page", records, jobs[0].model_name, jobs[0].model_sha256, left_out)
+    links = {_name(job): f"/#/jobs/{job.id}" for job in jobs if not job.erased}
+    page = await _in_child("report_page", records, jobs[0].model_name, jobs[0].model_sha256, left_out, links)
     return HTMLResponse(page, headers={"Content-Security-Policy": REPORT_POLICY})
 
 
@@ -137,22 +141,33 @@ def _references(nac: Series, found: list[Series], outcomes: dict[str, SeriesOutc
     return {name: series for name, series in (("ac", ac), ("ct", ct)) if series}
 
 
-async def _record(site: Site, actor: Actor, job: Job) -> Path | str:
-    """Return the file with the job's figures, which is written at the first call, or the reason why it has none."""
-    if job.erased or job.status != Status.SUCCEEDED:
+async def _record(site: Site, actor: Actor, job: Job) -> ScanRecord | str:
+    """Return the job's figures, or the reason why it has none. A job that a check has stopped has only its checks."""
+    if job.erased or not (job.status == Status.SUCCEEDED or (job.status == Status.FAILED and "stopped" in job.report)):
         return job.error_detail or f"The job is {'erased' if job.erased else job.status}."
+    gone = "The job's images are no longer there. Drop the whole exam on the page again."
     if not is_on_disk(site, job):
-        return "The job's images are no longer there. Drop the whole exam on the page again."
+        return gone
     files = job_files(site.folders, job)
     if files.reference is None:
         return "It came without its CT-corrected PET or CT. Drop the whole exam on the page."
     await to_thread.run_sync(note_fetch, site, actor, job)
     try:
-        if not files.record.is_file():
-            await _in_child("write_record", files, _name(job), job.report)
+        if stored := await to_thread.run_sync(_stored_record, files):
+            return stored
+        return await _in_child("write_record", files, _name(job), job.report)
     except Refusal as refusal:
         return refusal.message
-    return files.record
+    except FileNotFoundError:  # the job was deleted meanwhile
+        return gone
+
+
+def _stored_record(files: JobFiles) -> ScanRecord | None:
+    """Return what an earlier request measured, unless an older release did, whose record lacks some figures."""
+    if not files.record.is_file():
+        return None
+    record = ScanRecord.model_validate_json(files.record.read_bytes())
+    return record if record.format_version == FORMAT_VERSION else None
 
 
 def _name(job: Job) -> str:

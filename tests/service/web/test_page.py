@@ -154,9 +154,6 @@ def test_one_report_for_a_batch(page, tmp_path):
     page.get_by_role("link", name="Validation report of 2 scans").click()
     uptake = page.frame_locator("iframe").get_by_role("row", name="Mean uptake in the body")
     expect(uptake.first).to_contain_text("-20.0")  # 2 against 2.5
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download the report").click()
-    assert "Mean uptake in the body" in download.value.path().read_text()
 
 
 def test_the_api_reference_loads_nothing_from_outside(page):

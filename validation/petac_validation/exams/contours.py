@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from matplotlib.path import Path as Polygon
 from pydicom.errors import InvalidDicomError
 
 from petac_imaging.dicom import File, Series
@@ -175,6 +174,8 @@ def rasterise(contours_mm: Sequence[np.ndarray], grid: Grid) -> Mask:
 
 
 def _toggle(plane: Mask, points: np.ndarray) -> None:
+    from matplotlib.path import Path as Polygon  # slow to import, and most exams have no contours
+
     start = np.ceil(points.min(axis=0)).clip(0, plane.shape).astype(int)
     stop = (np.floor(points.max(axis=0)) + 1).clip(start, plane.shape).astype(int)
     centres = np.argwhere(np.ones(stop - start, bool)) + start

@@ -19,7 +19,11 @@ from petac_validation.records import groups_of
 from petac_validation.reference import build_reference
 
 UNITS = {"Bq/mL": Unit.BQ_PER_ML, "SUV": Unit.SUV_BW, "SUVbw": Unit.SUV_BW, "proportional": Unit.PROPORTIONAL}
-_OPTIONAL = ("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor", "tracer", "scanner", "weight_kg", "age_years")
+YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False, "1": True, "0": False}
+_OPTIONAL = (
+    *("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor"),
+    *("tracer", "scanner", "weight_kg", "age_years", "simulated"),
+)
 
 
 def manifest_sources(path: Path) -> list[ExamSource]:
@@ -33,7 +37,8 @@ def manifest_sources(path: Path) -> list[ExamSource]:
         if not (line.text("ac") or line.text("ct")):
             raise line.fault("it has neither `ac` nor `ct`. Give at least one.")
         nac_unit, ac_unit = (line.choice(column, UNITS) or Unit.PROPORTIONAL for column in ("nac_unit", "ac_unit"))
-        load = partial(_read_exam, line, _facts(line, nac_unit), nac_unit, ac_unit)
+        simulated = bool(line.choice("simulated", YES_OR_NO))
+        load = partial(_read_exam, line, _facts(line, nac_unit), nac_unit, ac_unit, simulated)
         sources.append(ExamSource(patient, f"{path.name}, line {line.number}", load))
     return sources
 
@@ -49,7 +54,7 @@ def _facts(line: CsvLine, nac_unit: Unit) -> ScanFacts:
     )
 
 
-def _read_exam(line: CsvLine, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -> PairedExam:
+def _read_exam(line: CsvLine, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit, simulated: bool) -> PairedExam:
     nac = _volume(line, "nac", nac_unit)
     ac = _volume(line, "ac", ac_unit) if line.text("ac") else None
     ct = _volume(line, "ct", Unit.HU) if line.text("ct") else None
@@ -58,7 +63,7 @@ def _read_exam(line: CsvLine, facts: ScanFacts, nac_unit: Unit, ac_unit: Unit) -
     factor = line.positive("suv_factor", 1)
     if (nac_unit, ac_unit, factor) == (Unit.SUV_BW, Unit.BQ_PER_ML, None):
         raise line.fault("`nac` is in SUV and `ac` in Bq/mL. Give the `suv_factor` between them.")
-    reference = build_reference(nac.grid, ac, ct, facts.suv_factor, factor)
+    reference = replace(build_reference(nac.grid, ac, ct, facts.suv_factor, factor), simulated=simulated)
     if line.text("lesions"):
         labels = _lesion_labels(_volume(line, "lesions", Unit.LABEL), reference.grid)
         reference = replace(reference, lesion_labels=labels, lesions={n: {} for n in range(1, int(labels.max()) + 1)})

@@ -32,7 +32,10 @@ def find_hot_spots(ac: Volume, body: Mask) -> np.ndarray:
     array = ac.array
     blurred = smooth(array, 6.0, ac.grid.spacing_mm)
     high = body & (blurred > PEAK_OVER_BODY_MEDIAN * np.median(array[body]))
-    peaks = np.argwhere(high & (blurred == ndimage.maximum_filter(blurred, 3)))
+    peaks = np.argwhere(high)
+    for offset in np.ndindex(3, 3, 3):  # few voxels are high, so this is far cheaper than a filter of them all
+        beside = np.clip(peaks + offset - 1, 0, np.subtract(array.shape, 1))
+        peaks = peaks[blurred[tuple(peaks.T)] >= blurred[tuple(beside.T)]]
     peaks = peaks[np.argsort(-blurred[tuple(peaks.T)], kind="stable")][:MOST_PEAKS]
     near, far = (np.ceil(mm / np.asarray(ac.grid.spacing_mm)).astype(int) for mm in (NEAR_MM, REACH_MM))
     labels = np.zeros(array.shape, np.uint8)

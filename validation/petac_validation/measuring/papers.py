@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.cores import CORES, in_order
-from petac_imaging.physics.reprojection import reconstruct_with
+from petac_imaging.physics.reprojection import reconstruction
 from petac_imaging.volume import Array, Mask, Volume
 from petac_validation.records import Lesion, Moments, Origin, ReprojectedFigures
 from petac_validation.reference import Reference
@@ -57,12 +57,13 @@ class Reprojection:
     """The reference PET, projected through the true CT and reconstructed with one CT or another."""
 
     def __init__(self, ac: Volume, ct: Volume, ct_seen: Mask | None, sct: Volume) -> None:
-        self._ac, self._ct = ac, completed(ct, sct, ct_seen)
-        self._truth = reconstruct_with(ac, self._ct, self._ct).array
+        ct = completed(ct, sct, ct_seen)
+        self._corrected_with = reconstruction(ac, ct)
+        self._truth = self._corrected_with(ct).array
 
     def figures(self, sct: Volume, regions: Mapping[str, Mask]) -> dict[str, ReprojectedFigures]:
         """Compare the reconstruction through `sct` with that through the true CT, in each region with activity."""
-        ours = reconstruct_with(self._ac, self._ct, sct).array
+        ours = self._corrected_with(sct).array
         active = {name: mask for name, mask in regions.items() if self._truth[mask].sum() > 0}
         return {name: reprojected_figures(ours[mask], self._truth[mask]) for name, mask in active.items()}
 

@@ -24,7 +24,7 @@ def pictures(pet: tuple[Volume, Volume] | None, ct: tuple[Volume, Volume] | None
         ours, truth = pet[0].array[plane], pet[1].array[plane]
         top = 4 * pet[1].array[body].mean()
         difference = (2 * (ours - truth) / top).clip(-1, 1)
-        planes["CT-corrected PET"], planes["Ours, shape only"] = 1 - truth / top, 1 - ours / top
+        planes["CT-corrected PET"], planes["petac, scaled to the same mean"] = 1 - truth / top, 1 - ours / top
         red, blue = 1 + difference.clip(max=0), 1 - difference.clip(min=0)
         planes["Difference"] = np.stack([red, 1 - np.abs(difference), blue], axis=-1)
     if ct:

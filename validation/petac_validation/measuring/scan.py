@@ -41,13 +41,15 @@ def measure_scan(
     *,
     checks: Iterable[Any] = (),
     overridden: Sequence[str] = (),
+    calibrated: bool = False,
     notes: Sequence[str] = (),
     noisy: Iterable[tuple[int, Volume]] = (),
-    inserted: Sequence[InsertedLesion] = (),
+    inserted: Iterable[InsertedLesion] = (),
 ) -> ScanRecord:
     """Measure a synthetic CT and a corrected PET against their reference, and return the record.
 
     `checks` are `Check`s or their dictionaries. `noisy` gives the synthetic CT for each level of added noise.
+    A scan that a check has stopped may come without either image.
     """
     figures: dict[str, Any] = {}
     pet_pair = ct_pair = None
@@ -67,7 +69,8 @@ def measure_scan(
         ct_pair = sct, true_ct
         lesions = {"lesions (automatic)" if origin == "automatic" else "lesions": labels > 0}
         figures |= _dong_figures(sct, true_ct, reference, {WHOLE_BODY: reference.body} | regions | lesions, noisy)
-    if not figures:
+    values = [CheckValue.model_validate(check) for check in checks]
+    if not figures and (sct or ac or all(check.passed for check in values)):
         raise Refusal(
             "no_reference", "The exam has no reference for what this model gives. Add its CT-corrected PET or its CT."
         )
@@ -75,11 +78,12 @@ def measure_scan(
         label=label,
         simulated=reference.simulated,
         body_diameter_mm=reference.body_diameter_mm,
-        checks=[CheckValue.model_validate(check) for check in checks],
+        calibrated=calibrated,
+        checks=values,
         overridden=list(overridden),
         notes=list(notes),
-        inserted=list(inserted),
         pictures=pictures(pet_pair, ct_pair, reference.body),
+        inserted=list(inserted),
         **figures,
     )
 
@@ -164,10 +168,11 @@ def _dong_figures(
     sct: Volume, true_ct: Volume, reference: Reference, regions: Mapping[str, Mask], noisy: Iterable[tuple[int, Volume]]
 ) -> dict[str, Any]:
     reprojection = reference.ac and papers.Reprojection(reference.ac, true_ct, reference.ct_seen, sct)
+    reprojected = reprojection.figures(sct, regions) if reprojection else {}
     noise = {}
     for percent, noisy_sct in noisy:
         noisy_sct = scores.clamped_on(noisy_sct, reference.grid)
         pet = reprojection and reprojection.figures(noisy_sct, {WHOLE_BODY: reference.body})[WHOLE_BODY]
         mae_hu = scores.mae_hu(noisy_sct, true_ct, reference.body)
         noise[percent] = NoiseFigures(mae_hu=mae_hu, me_percent=pet.me_percent if pet else None)
-    return {"noise": noise, "reprojected": reprojection.figures(sct, regions) if reprojection else {}}
+    return {"noise": noise, "reprojected": reprojected}

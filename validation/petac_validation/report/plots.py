@@ -1,21 +1,21 @@
-"""The report's plots, as data URLs. They use no global state of matplotlib, so a server's threads can draw them."""
+"""The report's scatter plots, laid out for the template to draw as SVG.
 
-import base64
-import io
+matplotlib would take as long to import and to draw them as the network takes for two scans.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from petac_validation.report.lesions import METRICS
 from petac_validation.report.rows import Row
 from petac_validation.report.summary import Report
 from petac_validation.statistics import limits_of_agreement, trend
 
-BLUE, RED, GREY = "#1f5fa8", "#b3372f", "#777777"
+LOWEST_SUV = 0.05
+MOST_TICKS = 8
 AGAINST_SIZE = {
     "uptake_percent": "Mean uptake error, %",
     "correction_factor_percent": "Correction factor error, %",
@@ -24,11 +24,38 @@ AGAINST_SIZE = {
 
 
 @dataclass(frozen=True)
+class Axis:
+    """An axis with its label and its ends."""
+
+    label: str
+    low: float
+    high: float
+    logarithmic: bool = False
+
+    def share(self, value: float) -> float:
+        """Return where a value lies: 0 at the low end or below it, and 1 at the high end."""
+        at, low, high = map(math.log if self.logarithmic else float, (max(value, self.low), self.low, self.high))
+        return (at - low) / (high - low)
+
+    @property
+    def ticks(self) -> list[float]:
+        """Round values between the ends."""
+        if self.logarithmic:
+            return [value for value in _round_values(self.low, self.high) if self.low <= value <= self.high]
+        least = (self.high - self.low) / MOST_TICKS
+        step = next(value for value in _round_values(least, 10 * least) if value >= least)
+        return [step * number for number in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+@dataclass(frozen=True)
 class Plot:
-    """A picture as a data URL, with its caption."""
+    """Points, and lines from one side to the other. Each has a class of the style sheet."""
 
     caption: str
-    url: str
+    x: Axis
+    y: Axis
+    points: list[tuple[float, float, str]]
+    lines: list[tuple[float, float, str]]  # by their y at the two ends of x
 
 
 def size_plots(report: Report) -> list[Plot]:
@@ -39,16 +66,13 @@ def size_plots(report: Report) -> list[Plot]:
         if len(scans) < 2:
             continue
         diameters_cm, errors = [scan["body_diameter_mm"] / 10 for scan in scans], [scan[column] for scan in scans]
-        figure, axes = _axes("Body diameter, cm", title)
-        axes.axhline(0, color=GREY, linewidth=0.8)
-        axes.scatter(diameters_cm, errors, s=22, c=[RED if scan["refused"] else BLUE for scan in scans], alpha=0.8)
-        caption = f"{title}."
+        x, caption, lines = _axis("Body diameter, cm", diameters_cm), f"{title}.", [(0.0, 0.0, "guide")]
         if line := trend(diameters_cm, errors):
-            ends = np.array([min(diameters_cm), max(diameters_cm)])
-            axes.plot(ends, line.intercept + line.slope * ends, color=BLUE, linewidth=1, linestyle="--")
+            lines.append((line.intercept + line.slope * x.low, line.intercept + line.slope * x.high, "dashed"))
             low, high = line.slope_interval
             caption = f"Trend: {line.slope:+.2f} for each cm (95 % interval {low:+.2f} to {high:+.2f})."
-        plots.append(Plot(caption, _data_url(figure)))
+        points = list(zip(diameters_cm, errors, ("refused" if scan["refused"] else "" for scan in scans), strict=True))
+        plots.append(Plot(caption, x, _axis(title, [*errors, *lines[-1][:2], 0]), points, lines))
     return plots
 
 
@@ -65,44 +89,31 @@ def lesion_plots(report: Report) -> list[Plot]:
 def _agreement_plots(lesions: Sequence[Row], metric: str, error: str, name: str) -> list[Plot]:
     truth = np.array([row[metric] for row in lesions])
     ours = truth * [1 + row[error] / 100 for row in lesions]
-    ends = (max(min(truth.min(), ours.min()), 0.05) / 1.5, 1.5 * max(truth.max(), ours.max()))
-    scatter, axes = _axes(f"CT-corrected {name}", f"Our {name}")
-    axes.plot(ends, ends, color=GREY, linewidth=0.8)
-    axes.scatter(truth, ours, s=14, color=BLUE, alpha=0.6)
-    _logarithmic(axes, ends, both=True)
+    low, high = (max(end, LOWEST_SUV) for end in (min(truth.min(), ours.min()), max(truth.max(), ours.max())))
+    labels = (f"CT-corrected {name}", f"petac's {name}", f"Mean of the two {name}")
+    ends = low / 1.5, max(high * 1.5, low * 3.5)  # far enough apart for two ticks
+    x, y, mean = (Axis(label, *ends, logarithmic=True) for label in labels)
+    points = [(a, b, "") for a, b in zip(truth, ours, strict=True)]
+    scatter = Plot(f"{name}, with the line of identity.", x, y, points, [(x.low, x.high, "guide")])
 
     differences = 200 * (ours - truth) / (ours + truth)
-    bland_altman, axes = _axes(f"Mean of the two {name}", "Ours less CT-corrected, %")
-    axes.axhline(0, color=GREY, linewidth=0.8)
-    axes.scatter((ours + truth) / 2, differences, s=14, color=BLUE, alpha=0.6)
-    _logarithmic(axes, ends, both=False)
-    caption = f"Bland-Altman plot of {name}."
+    levels = [(0.0, "guide")]
+    caption = f"Bland-Altman plot of {name}: the difference, in per cent of the mean of the two."
     if len(lesions) > 2:
         low, high = limits_of_agreement(differences.tolist())
-        for level, style in ((low, "--"), (differences.mean(), "-"), (high, "--")):
-            axes.axhline(level, color=BLUE, linewidth=1, linestyle=style)
+        levels += [(low, "dashed"), (float(differences.mean()), ""), (high, "dashed")]
         caption += f" Mean {differences.mean():+.1f} %, limits of agreement {low:+.1f} to {high:+.1f} %."
-    return [Plot(f"{name}, with the line of identity.", _data_url(scatter)), Plot(caption, _data_url(bland_altman))]
+    y = _axis("petac less CT-corrected, %", [*differences, *(level for level, _ in levels)])
+    points = [(a, b, "") for a, b in zip((ours + truth) / 2, differences, strict=True)]
+    return [scatter, Plot(caption, mean, y, points, [(level, level, style) for level, style in levels])]
 
 
-def _axes(x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.4, 3.3))
-    axes = figure.add_axes((0.16, 0.15, 0.81, 0.81), xlabel=x_label, ylabel=y_label)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+def _axis(label: str, values: Sequence[float]) -> Axis:
+    margin = max(0.05 * (max(values) - min(values)), 0.5)
+    return Axis(label, min(values) - margin, max(values) + margin)
 
 
-def _logarithmic(axes: Axes, ends: tuple[float, float], both: bool) -> None:
-    axes.set(xscale="log", xlim=ends)
-    if both:
-        axes.set(yscale="log", ylim=ends)
-    for axis in (axes.xaxis, axes.yaxis) if both else (axes.xaxis,):
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axis.set_minor_formatter(NullFormatter())
-
-
-def _data_url(figure: Figure) -> str:
-    encoded = io.BytesIO()
-    figure.savefig(encoded, format="png", dpi=170, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+def _round_values(low: float, high: float) -> list[float]:
+    """Return 1, 2 and 5 times each power of ten, from below `low` to about `high`."""
+    powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+    return [digit * 10.0**power for power in powers for digit in (1, 2, 5)]

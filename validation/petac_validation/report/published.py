@@ -53,3 +53,8 @@ MA_FEATURE_P = {
         "PSMA-RADS": ("0.032", "0.021"),
     },
 }
+
+
+def negated(figure: str) -> str:
+    """Return a published error with petac's sign, which is the opposite of both papers'."""
+    return f"+{figure[1:]}" if figure.startswith("-") else f"-{figure}"

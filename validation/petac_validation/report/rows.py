@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy  # it loads `interpolate` at its first use
 
 from petac_imaging.volume import Triple
 from petac_validation.records import WHOLE_BODY, Lesion, PetFigures, ScanRecord
@@ -50,6 +50,7 @@ def scan_row(record: ScanRecord, gain: float | None) -> Row:
     """Return the figures of one scan. `gain` is its `absolute_gain`."""
     row: Row = {f"group_{name}": value for name, value in record.label.groups.items()}
     row |= {"simulated": record.simulated, "body_diameter_mm": record.body_diameter_mm, "refused": record.refused}
+    row |= {"calibrated": record.calibrated, "measured": bool(record.pet or record.ct)}
     row["failed_checks"] = ", ".join(check.name for check in record.checks if not check.passed)
     row |= {"overridden": " ".join(record.overridden), "notes": " ".join(record.notes)}
     row["mismatch"] = record.alignment and record.alignment.mismatch
@@ -104,7 +105,10 @@ def hot_spot_rows(record: ScanRecord, gain: float | None) -> list[Row]:
 
 def insertion_rows(record: ScanRecord) -> list[Row]:
     """Return a row for each inserted lesion: its tissue, its place, and the share of its height that was kept."""
-    return [{"tissue": one.tissue} | _place(one.position_mm) | {"kept": one.kept} for one in record.inserted]
+    return [
+        {"tissue": one.tissue} | _place(one.position_mm) | {"kept": one.kept, "error_percent": _percent(one.kept, 1.0)}
+        for one in record.inserted
+    ]
 
 
 def hot_spot_errors(errors_percent: Iterable[float | None]) -> HotSpotErrors | None:
@@ -156,4 +160,4 @@ def _looked_up(gains: Sequence[float], values: Sequence[float | None], gain: flo
         return values[gains.index(gain)]
     if None in values or not gains[0] < gain < gains[-1]:
         return None
-    return float(PchipInterpolator(gains, np.array(values, dtype=float))(gain))
+    return float(scipy.interpolate.PchipInterpolator(gains, np.array(values, dtype=float))(gain))

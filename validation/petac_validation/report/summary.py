@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal, get_args
 
 from petac_validation.records import ScanRecord, Tissue
 from petac_validation.report import lesions as lesion_statistics
 from petac_validation.report import rows
+from petac_validation.report.conclusion import Conclusion, conclude
 from petac_validation.report.lesions import MetricAnalysis, Repeatability
 from petac_validation.report.rows import SHAPE_ONLY, HotSpotErrors, Row
 from petac_validation.statistics import Summary, summarise
@@ -22,7 +24,7 @@ class Overview:
     scans: int
     patients: int
     simulated: int
-    refused: int  # by the checks; these scans count in every figure all the same
+    refused: int  # by the checks; these scans count in every figure here, where they have images
     overridden: int
     mismatched: int  # scans whose CT lies apart from their PET
     figures: dict[str, Summary]  # by column of the scans' rows
@@ -40,6 +42,9 @@ class Report:
 
     model: str
     model_sha256: str
+    date: str  # on which it was made, as 2025-01-31
+    conclusion: Conclusion
+    setups: int  # the scanners, protocols and tracers whose scans are pooled
     shape_only: bool  # true where no scan has a scale: the region, lesion and Ma figures are then shape only
     overall: Overview
     groups: dict[str, dict[str, Overview]]  # such as groups["tracer"]["FDG"]
@@ -81,7 +86,7 @@ def build_report(
         insertions += [key | row for row in rows.insertion_rows(record)]
     shape_only = {scan["scale"] for scan in scans if "scale" in scan} == {"none"}
     basis = SHAPE_ONLY if shape_only else ""
-    worst = _worst_scans(scans, basis)
+    worst = _worst_scans([scan for scan in scans if scan["measured"]], basis)
 
     def overview(members: Sequence[Row]) -> Overview:
         names = {scan["scan"] for scan in members}
@@ -91,6 +96,9 @@ def build_report(
     return Report(
         model=model,
         model_sha256=model_sha256,
+        date=date.today().isoformat(),
+        conclusion=conclude(basis, scans, lesions, hot_spots, insertions),
+        setups=len({(record.label.scanner, record.label.groups.get("tracer")) for record in records}),
         shape_only=shape_only,
         overall=overview(scans),
         groups={

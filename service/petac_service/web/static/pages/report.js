@@ -1,7 +1,7 @@
 // The validation report of a batch: wait for its jobs, have each measured, then show the report.
 
 import { jobQuery, json, request } from "../api.js";
-import { el, fill } from "../dom.js";
+import { button, el, fill } from "../dom.js";
 import { count } from "../format.js";
 import { isUnfinished } from "../jobs/parts.js";
 
@@ -16,6 +16,8 @@ export async function reportPage(root, list, signal) {
   fill(root, title, working);
 
   const path = `/v1/comparisons/report.html?${jobQuery(ids)}`;
+  const sandbox = "allow-same-origin allow-top-navigation-by-user-activation"; // and no scripts
+  const frame = el("iframe", { class: "report", src: path, title: "Validation report", sandbox, hidden: true });
   try {
     for (const [done, id] of ids.entries()) {
       bar.value = done;
@@ -26,18 +28,26 @@ export async function reportPage(root, list, signal) {
     }
     bar.value = ids.length;
     fill(step, `Writing the report of ${count(ids.length, "scan")}…`);
-    await request(path, { signal }); // a frame would show a refusal as raw JSON
+    root.append(frame);
+    await new Promise((loaded) => (frame.onload = loaded));
+    if (!frame.contentDocument?.querySelector("#conclusion")) {
+      frame.remove();
+      await request(path, { signal }); // throws the reason, which the frame holds as raw JSON if at all
+      throw new Error("The report could not be loaded. Reload the page.");
+    }
   } finally {
     working.remove();
   }
-  const download = el(
-    "a",
-    { class: "button primary", href: path, download: "petac-validation.html" },
-    "Download the report",
-  );
-  fill(
-    root,
-    el("div", { class: "job-head" }, el("div", {}, title), download),
-    el("iframe", { class: "report", src: path, title: "Validation report", sandbox: true }),
-  );
+  const download = button("Download the report", () => save(frame.contentDocument), { class: "primary" });
+  root.prepend(el("div", { class: "job-head" }, el("div", {}, title), download));
+  frame.hidden = false;
+}
+
+/** Save what the screen shows. The gateway would write another report once a job has been deleted or has run again. */
+function save(report) {
+  const copy = report.documentElement.cloneNode(true);
+  for (const link of copy.querySelectorAll("a")) link.setAttribute("href", link.href); // with the gateway's address
+  const href = URL.createObjectURL(new Blob(["<!doctype html>\n", copy.outerHTML], { type: "text/html" }));
+  el("a", { href, download: `petac-validation-${report.querySelector("time").dateTime}.html` }).click();
+  URL.revokeObjectURL(href);
 }
