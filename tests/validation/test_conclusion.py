@@ -84,7 +84,7 @@ def test_the_conclusion_is_that_of_a_calibration_on_the_same_exams(patients, gai
 
 
 def test_the_opening_names_a_lost_lesion_that_the_limits_of_agreement_miss():
-    records = [scan(f"e{n}", spots=(0.95, 1.05)) for n in range(20)]
+    records = [scan(f"e{n}", spots=(0.95, 1.05)) for n in range(40)]
     records += [scan("again", spots=(0.3, 2.5), patient="e0"), scan("stopped", 3, (0.01, 9), checks=FAILED)]
     made = report(*records)
     worst = [(one.scan, round(one.error_percent), one.beyond) for one in made.conclusion.worst_lesions]
@@ -92,10 +92,18 @@ def test_the_opening_names_a_lost_lesion_that_the_limits_of_agreement_miss():
     text = text_of(render_html(made))
     opening = text[: text.index("Scores")]
     assert date.today().isoformat() in opening
-    assert "Within petac's limits There are enough exams: 20 patients with 40 hot spots" in opening
-    assert "2 of 42 hot spots are off by more than a factor of two. The checks refused 1 of 22 scans." in opening
+    assert "Within petac's limits There are enough exams: 40 patients with 82 hot spots" in opening
+    assert "2 of 82 hot spots are off by more than a factor of two. " in opening and "refused 1 of 42 scans" in opening
     assert "again Hot spot -70.0 % 9.4 60, -20, -55 mm" in opening
     assert text.index("Each scan") < text.index("Dong et al.") < text.index("Ma et al.")
+
+
+def test_many_good_exams_of_one_patient_do_not_outweigh_the_others():
+    others = [scan(f"e{n}", gain) for n, gain in enumerate(np.resize([0.87, 1.15], 10))]
+    repeats = [scan(f"again {n}", patient="one") for n in range(40)]
+    once, often = (report(*others, *more).conclusion for more in (repeats[:1], repeats))
+    assert (often.verdict, often.patients) == ("outside", 11)
+    assert often.uptake.limits_percent == pytest.approx(once.uptake.limits_percent, abs=0.3)
 
 
 def test_a_lost_inserted_lesion_decides_and_one_exam_never_suffices():

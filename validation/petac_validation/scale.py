@@ -77,9 +77,9 @@ def measure_site(exams: Sequence[SiteExam], scale: float | None = None) -> SiteS
     )
 
 
-def ratio_limits_percent(ratios: np.ndarray) -> tuple[float, float] | None:
+def ratio_limits_percent(ratios: np.ndarray, weights: Sequence[float] | None = None) -> tuple[float, float] | None:
     """Return the 95 % limits of ratios, whose logarithm is normally distributed."""
     if len(ratios) < 3:
         return None
-    low, high = 100 * np.expm1(limits_of_agreement(np.log(ratios.clip(min=LOWEST_RATIO)).tolist()))
+    low, high = 100 * np.expm1(limits_of_agreement(np.log(ratios.clip(min=LOWEST_RATIO)).tolist(), weights))
     return float(low), float(high)

@@ -34,9 +34,9 @@ def summarise(values: Iterable[float | None]) -> Summary | None:
     return Summary(x.size, float(x.mean()), sd, float(np.median(x)), float(x.min()), float(x.max()))
 
 
-def limits_of_agreement(differences: Sequence[float]) -> tuple[float, float]:
+def limits_of_agreement(differences: Sequence[float], weights: Sequence[float] | None = None) -> tuple[float, float]:
     """Return Bland and Altman's limits: the mean, less and plus 1.96 standard deviations."""
-    mean, reach = np.mean(differences), NORMAL_95 * np.std(differences, ddof=1)
+    mean, reach = np.average(differences, weights=weights), NORMAL_95 * np.cov(differences, aweights=weights) ** 0.5
     return float(mean - reach), float(mean + reach)
 
 

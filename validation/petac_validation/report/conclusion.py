@@ -1,7 +1,8 @@
 """Whether a model is good enough on some scans, by the limits that a calibration must meet."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +19,7 @@ from petac_validation.acceptance import (
 )
 from petac_validation.report.rows import Row
 from petac_validation.scale import LOWEST_RATIO, ratio_limits_percent
+from petac_validation.statistics import Summary, summarise
 
 WORST_LESIONS = 5
 
@@ -58,10 +60,11 @@ class Conclusion:
     mismatched: int  # of those that passed
     mostly_mismatched: bool
     patients: int  # who have a corrected PET and a sound reference
-    hot_spots_counted: int  # in the first such exam of each
+    hot_spots_counted: int  # in those exams
     uptake: Finding | None
     hot_spots: Finding | None
     insertions: Finding | None
+    lung_percent: Summary | None  # it has no limit
     worst_lesions: list[WorstLesion]
 
 
@@ -70,26 +73,25 @@ def conclude(
 ) -> Conclusion:
     """Judge the rows of a report. `basis` is the prefix of their columns.
 
-    The limits of agreement rest on each patient's first exam with a sound reference, as a calibration's do. The worst
-    values are those of every scan that passed the checks.
+    The limits of agreement rest on the exams with a sound reference, as a calibration's do, and a patient's exams
+    share the weight of one. The worst values are those of every scan that passed the checks.
     """
     passed = {scan["scan"]: scan for scan in scans if not scan["refused"]}
     mismatched = {name for name, scan in passed.items() if scan["mismatch"]}
-    first: dict[str, str] = {}
-    for name, scan in passed.items():
-        if name not in mismatched and scan.get(f"{basis}nmse_percent") is not None:
-            first.setdefault(scan["patient"], name)
-    counted = set(first.values())
+    with_pet = {name: scan["patient"] for name, scan in passed.items() if scan.get(f"{basis}nmse_percent") is not None}
+    sound = {name: patient for name, patient in with_pet.items() if name not in mismatched}
+    exams = Counter(sound.values())
+    weights = {name: 1 / exams[patient] for name, patient in sound.items()}
 
     def errors(rows: Sequence[Row], column: str) -> list[Row]:
         return [row | {"error": row[column]} for row in rows if row["scan"] in passed and row.get(column) is not None]
 
     spots, inserted = errors(hot_spots, f"{basis}max_percent"), errors(insertions, "error_percent")
     drawn = [row for row in errors(lesions, f"{basis}suv_max_percent") if row["origin"] != "automatic"]
-    uptake = _finding(errors(scans, "uptake_percent"), counted, WIDEST_LIMITS_PERCENT)
-    of_spots, of_inserted = (_finding(rows, counted, WIDEST_HOT_SPOT_LIMITS_PERCENT) for rows in (spots, inserted))
-    spots_counted = sum(row["scan"] in counted for row in spots)
-    enough = len(counted) >= LEAST_PATIENTS and spots_counted >= LEAST_HOT_SPOTS
+    uptake = _finding(errors(scans, "uptake_percent"), weights, WIDEST_LIMITS_PERCENT)
+    of_spots, of_inserted = (_finding(rows, weights, WIDEST_HOT_SPOT_LIMITS_PERCENT) for rows in (spots, inserted))
+    spots_counted = sum(row["scan"] in sound for row in spots)
+    enough = len(exams) >= LEAST_PATIENTS and spots_counted >= LEAST_HOT_SPOTS
     mostly_mismatched = is_mostly_mismatched(len(mismatched), len(passed))
     outside = mostly_mismatched or any(one and one.within is False for one in (uptake, of_spots, of_inserted))
     return Conclusion(
@@ -98,21 +100,23 @@ def conclude(
         passed=len(passed),
         mismatched=len(mismatched),
         mostly_mismatched=mostly_mismatched,
-        patients=len(counted),
+        patients=len(exams),
         hot_spots_counted=spots_counted,
         uptake=uptake,
         hot_spots=of_spots,
         insertions=of_inserted,
+        lung_percent=summarise(scan.get(f"{basis}lung_percent") for scan in passed.values()),
         worst_lesions=[_lesion(row, row["scan"] in mismatched) for row in _worst_rows(spots, drawn, inserted)],
     )
 
 
-def _finding(rows: Sequence[Row], counted: set[str], allowed_percent: tuple[float, float]) -> Finding | None:
+def _finding(rows: Sequence[Row], weights: Mapping[str, float], allowed_percent: tuple[float, float]) -> Finding | None:
     if not rows:
         return None
-    sound = [row["error"] for row in rows if row["scan"] in counted]
-    limits = ratio_limits_percent(1 + np.array(sound) / 100)
-    within = lie_within(limits or sound, allowed_percent)
+    sound = [row for row in rows if row["scan"] in weights]
+    errors = [row["error"] for row in sound]
+    limits = ratio_limits_percent(1 + np.array(errors) / 100, [weights[row["scan"]] for row in sound])
+    within = lie_within(limits or errors, allowed_percent)
     return Finding(
         count=len(rows),
         limits_percent=limits,

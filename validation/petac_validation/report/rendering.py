@@ -29,7 +29,7 @@ SCORES = (
         )
     ),
     ("mae_hu", "Synthetic CT, MAE in the body, HU", ".0f", "The mean absolute error against the CT"),
-    ("bone_dice", "Bone, Dice", ".2f", "How far the bone of the two CTs overlaps, from 0 to 1"),
+    ("bone_dice", "Bone, Dice", ".2f", "The overlap of the two CTs' bone; 1 is best"),
     ("correction_factor_percent", "Correction factor, %", "+.1f", "The error in SUV that the synthetic CT alone gives"),
     ("worst_slab_percent", "Correction factor, worst 12 cm, %", "+.1f", "The same, in the worst part of the scan"),
 )
