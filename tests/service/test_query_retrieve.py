@@ -51,8 +51,13 @@ def test_results_are_found_and_fetched_at_each_level(embedded, client, job):
     assert client.retrieve_series(study, uid) == expected
     assert client.retrieve_instance(study, uid, expected[4].SOPInstanceUID) == expected[4]
     assert len(client.retrieve_study(study)) == len(client.retrieve_study_metadata(study)) == 12
-    metadata = datasets(client.retrieve_series_metadata(study, uid))
-    assert [one.RescaleSlope for one in metadata] == [one.RescaleSlope for one in expected]
+
+
+def test_metadata_is_what_pydicom_makes_of_each_file(embedded, client, job):
+    for name, output in job["outputs"].items():
+        expected = [one.to_json_dict() for one in datasets_in(embedded.result(job["id"]), name)]
+        metadata = client.retrieve_series_metadata(job["study_uid"], output["series_uid"])
+        assert metadata == [{tag: value for tag, value in one.items() if tag != "7FE00010"} for one in expected]
 
 
 def test_the_source_and_other_encodings_are_not_served(client, job):

@@ -1,8 +1,6 @@
 """WADO-RS (PS3.18 10.4) for results, in the transfer syntax that they are stored in."""
 
-import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -13,8 +11,9 @@ from pydicom.uid import ExplicitVRLittleEndian
 from petac_imaging.refusal import Refusal
 from petac_jobs.delivery.stow import multipart_related
 from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_fetch
+from petac_service.dicomweb.metadata import json_array
 from petac_service.dicomweb.replies import JSON
-from petac_service.dicomweb.results import header, is_gone, result_series
+from petac_service.dicomweb.results import is_gone, result_series
 
 router = APIRouter(prefix="/dicomweb/studies/{study}", tags=["dicomweb"])
 
@@ -35,9 +34,9 @@ def _addressed_files(request: Request, site: SiteDep, actor: ActorDep, visible: 
 Files = Annotated[list[Path], Depends(_addressed_files)]
 
 
-@router.get("")
-@router.get("/series/{series}")
-@router.get("/series/{series}/instances/{instance}")
+@router.get("", response_class=StreamingResponse)
+@router.get("/series/{series}", response_class=StreamingResponse)
+@router.get("/series/{series}/instances/{instance}", response_class=StreamingResponse)
 def retrieve_instances(request: Request, files: Files) -> StreamingResponse:
     """Returns the instances of a result as multipart/related."""
     if not any(map(_acceptable, request.headers.get("accept", "*/*").lower().split(","))):
@@ -52,13 +51,7 @@ def retrieve_instances(request: Request, files: Files) -> StreamingResponse:
 @router.get("/series/{series}/instances/{instance}/metadata")
 def retrieve_metadata(files: Files) -> StreamingResponse:
     """Returns the headers of a result's instances as DICOM JSON."""
-
-    def body() -> Iterator[str]:
-        for index, file in enumerate(files):
-            yield ("," if index else "[") + json.dumps(header(file).to_json_dict(suppress_invalid_tags=True))
-        yield "]"
-
-    return StreamingResponse(body(), headers={"Content-Type": JSON})
+    return StreamingResponse(json_array(files), headers={"Content-Type": JSON})
 
 
 def _acceptable(offer: str) -> bool:
