@@ -133,7 +133,7 @@ def _setups(site: Site, session: Session) -> list[Setup]:
 def _find(site: Site, session: Session, setup_id: str) -> Standing:
     if setup := next((setup for setup in _setups(site, session) if setup.id == setup_id), None):
         return standing_of(site, session, setup)
-    raise Refusal("not_found", "There is no calibration with that id. `petac calibrations` lists them.")
+    raise Refusal("not_found", "There is no calibration with that id. Look for it in the list of calibrations.")
 
 
 def _held_jobs(session: Session) -> list[Job]:

@@ -23,7 +23,7 @@ def find_job(session: Session, job_id: str) -> Job:
     """Return the job with this id, or refuse with `job_not_found`."""
     job = session.scalar(select(Job).filter_by(id=job_id)) if job_id.isalnum() else None
     if job is None:
-        raise Refusal("job_not_found", "There is no job with that id. GET /v1/jobs lists them.")
+        raise Refusal("job_not_found", "There is no job with that id. Look for it in the list of jobs.")
     return job
 
 

@@ -107,4 +107,4 @@ def recover(site: Site, dead_worker: str | None = None, out_of_memory: bool = Fa
             if out_of_memory:
                 states.fail(job, *OUT_OF_MEMORY)
             else:
-                attempt_lost(site, job, "its worker died, or ran longer than max_job_s")
+                attempt_lost(site, job, "its worker died, or ran longer than the setting `max_job_s` allows")

@@ -7,29 +7,36 @@ import re
 import unicodedata
 from contextlib import suppress
 from datetime import date
+from typing import Any
 
 from sqlalchemy import ColumnElement, and_, false, func, select
 
 from petac_imaging.dicom import Instance
+from petac_imaging.dicom.files.part10 import parse
 from petac_imaging.refusal import Refusal
 from petac_jobs import versions
 from petac_jobs.site import Site
 from petac_jobs.store.tables import Job
 
 LONGEST = 256  # DICOM allows three groups of 64 characters in a name
+_INDEXED_BYTES = 768  # three such values must fit into one entry of a PostgreSQL index
+
+
+def identity(instance: Instance) -> dict[str, Any]:
+    """Return an instance's `patient_id`, `patient_name`, `accession` and `study_date`, as a job shows them."""
+    header = parse(instance.file).header
+    patient_id, name, accession, day = (
+        _cut("".join(filter(str.isprintable, " ".join(header.text(keyword)[:LONGEST].split()))))
+        for keyword in ("PatientID", "PatientName", "AccessionNumber", "StudyDate")
+    )
+    return {"patient_id": patient_id, "patient_name": name, "accession": accession, "study_date": _day(day)}
 
 
 def note(job: Job, instance: Instance) -> None:
     """Copy the patient and the exam of one of a job's instances into its row."""
-    header = versions.first_frame_header(instance)
-    patient_id, name, accession, day = (
-        "".join(filter(str.isprintable, " ".join(header.text(keyword)[:LONGEST].split())))
-        for keyword in ("PatientID", "PatientName", "AccessionNumber", "StudyDate")
-    )
-    job.patient_id, job.patient_name, job.accession = patient_id, name, accession
-    job.patient_words, job.study_date = "".join(f" {word}" for word in _words(name)), None
-    with suppress(ValueError):
-        job.study_date = date.fromisoformat(day.replace(".", "")).isoformat()  # old scanners write 1993.08.22
+    for column, value in identity(instance).items():
+        setattr(job, column, value)
+    job.patient_words = _cut("".join(f" {word}" for word in _words(job.patient_name or "")))
 
 
 def forget(job: Job) -> None:
@@ -49,6 +56,11 @@ def note_older_jobs(site: Site) -> None:
                     note(job, instance)
 
 
+def found_by(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Return a condition on the patient or the exam in the form that the index `jobs_by_patient` answers."""
+    return ~Job.erased & condition
+
+
 def is_patient(text: str) -> ColumnElement[bool]:
     """Return the condition that `text` is the whole ID, or that each of its words begins a part of the name."""
     parts = [Job.patient_words.contains(f" {word}", autoescape=True) for word in _words(text)]
@@ -58,6 +70,22 @@ def is_patient(text: str) -> ColumnElement[bool]:
 def has_accession(text: str) -> ColumnElement[bool]:
     """Return the condition that `text` is the whole accession number."""
     return func.lower(Job.accession) == func.lower(text)
+
+
+def is_exam_date(text: str) -> ColumnElement[bool]:
+    """Return the condition that `text` is the exam's date, as 2024-01-31 or 20240131."""
+    return Job.study_date == day if (day := _day(text)) else false()
+
+
+def _day(text: str) -> str | None:
+    try:
+        return date.fromisoformat(text.replace(".", "")).isoformat()  # old scanners write 1993.08.22
+    except ValueError:
+        return None
+
+
+def _cut(text: str) -> str:
+    return text.encode()[:_INDEXED_BYTES].decode(errors="ignore")
 
 
 def _words(name: str) -> list[str]:

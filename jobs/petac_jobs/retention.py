@@ -15,6 +15,13 @@ from petac_jobs.store.tables import UNDELIVERED, Delivery, Job, Token, Worker
 DAY_S = 86_400
 
 
+def kept_until(site: Site, job: Job) -> float | None:
+    """Return when `erase_expired` will take a job's images, or None if they are gone or its time has not begun."""
+    if job.erased or job.finished_at is None or any(delivery.status in UNDELIVERED for delivery in job.deliveries):
+        return None
+    return max([job.finished_at, *(one.since for one in job.deliveries)]) + site.settings.retention_days * DAY_S
+
+
 def erase_expired(site: Site) -> None:
     """Erase the jobs that ended, or were last delivered, retention_days ago. An undelivered result is kept."""
     cutoff = time.time() - site.settings.retention_days * DAY_S

@@ -1,7 +1,10 @@
 import json
+import time
 from contextlib import nullcontext
+from datetime import datetime
 
 import pytest
+from sqlalchemy import event
 
 from tests.support.servers import Postgres
 from tests.support.tiny_scans import tiny_scan, variant
@@ -30,6 +33,9 @@ def test_jobs_are_found_by_patient_accession_and_date_until_they_are_erased(make
             ({"accession": "A1"}, [sean]),
             ({"accession": "NOPE"}, []),
             ({"search": "a100"}, [anna]),
+            ({"search": "2024-03-01"}, [sean]),
+            ({"erased": False}, [sean, anna]),
+            ({"erased": True}, []),
             ({"date_from": "2024-01-05", "date_to": "2024-03-01"}, [sean, anna]),
             ({"date_from": "2024-01-06"}, [sean]),
             ({"date_to": "2024-02-29", "status": "failed"}, []),
@@ -38,12 +44,40 @@ def test_jobs_are_found_by_patient_accession_and_date_until_they_are_erased(make
             assert [job["id"] for job in local.jobs(**filters)] == expected, filters
         fields = ("patient_name", "patient_id", "accession", "study_date")
         assert [local.job(anna)[name] for name in fields] == ["Müller^Anna", "MRN-1", "A100", "2024-01-05"]
+        longest = "".join(chr(0x20000 + 163 * number) for number in range(256))  # more than PostgreSQL indexes
+        unusual = dict.fromkeys(("PatientName", "PatientID", "AccessionNumber"), longest)
+        local.upload(tiny_scan(tmp_path / "long", SpecificCharacterSet="ISO_IR 192", **unusual)).raise_for_status()
+        local.work()
         local.client.delete(f"/v1/jobs/{anna}")
         local.wait(8 * 86_400)
         assert {job[name] for job in local.jobs() for name in fields} == {None}
         assert local.jobs(patient="anna") == local.jobs(patient="sean") == []
         assert not any(b"MRN-1" in path.read_bytes() for path in local.site.folders.root.glob("petac.db*"))
         local.close()
+
+
+def test_a_search_reads_an_index_and_no_row_that_it_does_not_show(local):
+    asked = []
+    event.listen(local.site.db.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
+    for filters in ({"search": "anna"}, {"date_from": "2024-01-05"}, {"erased": False}):
+        asked.clear()
+        local.jobs(**filters)
+        [(query, values)] = [one for one in asked if "ORDER BY jobs.number DESC" in one[0]]
+        with local.site.db.engine.connect() as connection:
+            [plan] = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", values).all()
+        assert "USING INDEX jobs_by_patient" in plan.detail, filters
+
+
+def test_a_job_is_kept_until_the_time_that_it_states(make_site, scan):
+    local = make_site(retention_days=2)
+    job_id = local.upload(scan).json()["id"]
+    assert local.job(job_id)["kept_until"] is None
+    local.work()
+    left_s = datetime.fromisoformat(local.job(job_id)["kept_until"]).timestamp() - time.time()
+    local.wait(left_s - 600)
+    assert not local.job(job_id)["erased"]
+    local.wait(600)
+    assert (local.job(job_id)["erased"], local.job(job_id)["kept_until"]) == (True, None)
 
 
 def test_a_filter_that_is_unknown_or_wrong_is_refused(local):

@@ -1,13 +1,15 @@
 """Finding the series in whatever was sent, and choosing among them."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePath
 
 from petac_imaging.dicom.files.instance import Instance, read_instance
-from petac_imaging.dicom.files.walk import File, Skipped, walk
-from petac_imaging.dicom.kind import Kind
+from petac_imaging.dicom.files.part10 import parse
+from petac_imaging.dicom.files.walk import READ_ERRORS, File, Skipped, walk
+from petac_imaging.dicom.kind import Kind, modality_of
 from petac_imaging.dicom.series import Series
 from petac_imaging.limits import MAX_FILES
 from petac_imaging.progress import Progress, no_progress
@@ -15,7 +17,6 @@ from petac_imaging.refusal import Refusal
 
 _SEND_NAC = "Send the PET series that was reconstructed without attenuation correction (NAC)."
 _DICOM_SUFFIXES = (".dcm", ".ima")
-_ARCHIVE_SUFFIXES = (".7z", ".gz", ".rar", ".tar", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Found:
 
     def unexplained(self) -> list[Skipped]:
         """Return what may have held a scan, except damaged files that already count against a series beside them."""
-        folders = {_folder(instance.file.name) for series in self.series for instance in series.instances}
-        return [one for one in self.skipped if one.refusal and not (_is_stray(one) and _folder(one.name) in folders)]
+        counted = {name for series in self.series for name in series.strays}
+        return [one for one in self.skipped if one.refusal and one.name not in counted]
 
 
 def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_files: int = MAX_FILES) -> Found:
@@ -38,19 +39,17 @@ def find_series(inputs: Iterable[Path], progress: Progress = no_progress, max_fi
     """
     listed = list(walk(inputs, max_files))
     by_series: dict[str, list[Instance]] = {}
-    skipped = []
+    skipped, strays = [], []
     for done, file in enumerate(listed, start=1):
         read = _read(file) if isinstance(file, File) else file
         if isinstance(read, Skipped):
             skipped.append(read)
+            strays += [file] if isinstance(file, File) and _is_stray(read) else []
         else:
             by_series.setdefault(read.series_uid, []).append(read)
         progress("finding series", done, len(listed))
-    strays = Counter(_folder(one.name) for one in skipped if _is_stray(one))
-    series = []
-    for instances in by_series.values():
-        folders = {_folder(instance.file.name) for instance in instances} if strays else set()
-        series.append(Series(instances, strays=sum(strays[folder] for folder in folders)))
+    beside = _strays_by_series(strays, by_series) if strays else {}
+    series = [Series(instances, strays=beside.get(uid, ())) for uid, instances in by_series.items()]
     return Found(sorted(series, key=lambda one: (one.study_uid, one.number or 0, one.uid)), skipped)
 
 
@@ -61,8 +60,8 @@ def choose_nac(found: Found, series_uid: str | None = None) -> list[Series]:
         return chosen
     for series in candidates:
         if series.kind is Kind.CORRECTED:
-            message = f"{series.label} is already corrected for attenuation: {series.reason}. {_SEND_NAC}"
-            raise Refusal("already_corrected", message)
+            cause = f"{series.label} is already corrected for attenuation."
+            raise Refusal("already_corrected", f"{cause} {_SEND_NAC} Its header shows that: {series.reason}.")
     if all(series.kind is Kind.OWN for series in candidates):
         raise Refusal("own_output", f"{candidates[0].label} is petac's own output. {_SEND_NAC}")
     raise Refusal("no_nac_series", f"There is no NAC PET in the input, only {_listed(candidates)}. {_SEND_NAC}")
@@ -102,6 +101,33 @@ def _read(file: File) -> Instance | Skipped:
     return Skipped(file.name, "not a DICOM image")
 
 
+def _strays_by_series(strays: list[File], by_series: dict[str, list[Instance]]) -> dict[str, list[str]]:
+    """Return, by series UID, the names of the files that are too damaged to name their series and may be of this one.
+
+    Such a file counts against every series in its folder, unless what is left of its header rules some of them out.
+    """
+    in_folder: dict[PurePath, dict[str, Instance]] = {}
+    for uid, instances in by_series.items():
+        for instance in instances:
+            in_folder.setdefault(_folder(instance.file.name), {}).setdefault(uid, instance)
+    clues, found = cache(_modality_and_patient), dict[str, list[str]]()
+    for stray in strays:
+        modality, patient_id = clues(stray)
+        beside = [one for one in in_folder.get(_folder(stray.name), {}).values() if modality in ("", one.modality)]
+        # An ID that no series has may itself be damaged, so it rules out none.
+        for one in [one for one in beside if patient_id and clues(one.file)[1] == patient_id] or beside:
+            found.setdefault(one.series_uid, []).append(stray.name)
+    return found
+
+
+def _modality_and_patient(file: File) -> tuple[str, str]:
+    with suppress(Refusal, *READ_ERRORS):
+        parsed = parse(file)
+        sop_class_uid = parsed.header.text("SOPClassUID") or parsed.meta.text("MediaStorageSOPClassUID")
+        return modality_of(sop_class_uid), parsed.header.text("PatientID")
+    return "", ""
+
+
 def _candidates(found: Found, series_uid: str | None) -> list[Series]:
     require_series(found)
     if series_uid is None:
@@ -120,9 +146,7 @@ def _no_dicom(skipped: Sequence[Skipped]) -> Refusal:
         f"None of the {len(skipped)} files is a DICOM image" if len(skipped) > 1 else "The input holds no DICOM image"
     )
     if any(".nii" in PurePath(one.name.lower()).suffixes for one in skipped):
-        return Refusal("no_dicom", f"{cause}. NIfTI is read by `petac run` only, which needs the file's own path.")
-    if any(one.name.lower().endswith(_ARCHIVE_SUFFIXES) for one in skipped):
-        return Refusal("no_dicom", f"{cause}. Unpack any archive that is not a zip first.")
+        return Refusal("no_dicom", f"{cause}. Send DICOM files. NIfTI is read only by `petac run`, from its own path.")
     return Refusal("no_dicom", f"{cause}. Send a PET series as DICOM files, or a zip of them.")
 
 

@@ -29,11 +29,13 @@ from petac_imaging.volume import Grid, Unit, Volume
 class Series:
     """One series, of which only headers are held. Whatever needs it whole raises the Refusal that `problem` returns."""
 
-    def __init__(self, instances: Iterable[Instance], supplied: Supplied = NOTHING_SUPPLIED, strays: int = 0):
-        """`strays` counts the files beside these that are too damaged to say which series they belong to."""
+    def __init__(
+        self, instances: Iterable[Instance], supplied: Supplied = NOTHING_SUPPLIED, strays: Sequence[str] = ()
+    ):
+        """`strays` names the files that may be of this series, but are too damaged to say so."""
         self.instances = tuple(instances)
         self.supplied = supplied
-        self._strays = strays
+        self.strays = strays
         self._cleared: ref[Volume] | None = None
         # A truncated header or a key image stored with the series does not speak for it.
         first = min(self.instances, key=lambda one: (one.kind is Kind.OTHER, not one.frames, one.sop_instance_uid))
@@ -56,7 +58,7 @@ class Series:
 
     def supplied_with(self, supplied: Supplied) -> "Series":
         """Return this series with a user's values in place of the header's."""
-        return self if supplied == self.supplied else Series(self.instances, supplied, self._strays)
+        return self if supplied == self.supplied else Series(self.instances, supplied, self.strays)
 
     def problem(self) -> Refusal | None:
         """Return the reason why the series is no whole volume, or None if it is one."""
@@ -80,7 +82,7 @@ class Series:
             if instance.problem and instance.sop_instance_uid not in mended:
                 raise instance.problem
         count = sum(len(instance.frames) for instance in sound)
-        if self._strays and count < (self.supplied.slices or self._first.expected_images or np.inf):
+        if self.strays and count < (self.supplied.slices or self._first.expected_images or np.inf):
             raise Refusal(
                 "truncated_file",
                 f"{self.label} may lack slices: a DICOM file beside it is truncated or damaged before its "

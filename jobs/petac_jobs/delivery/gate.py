@@ -16,7 +16,7 @@ def reason_to_hold(settings: Settings, job: Job, destination: Destination) -> st
         cause = why_no_calibration(settings.data_dir, setup_of(job), job.report["source"].get("diameter_mm"))
         return (
             f"This site has not accepted model {job.model_sha256[:12]} for this scan. {f'{cause} ' if cause else ''}"
-            "Accept it under Calibrations or with `petac calibrate`, or set research = true for a research archive."
+            "Accept it under Calibrations or with `petac calibrate`, or set `research = true` for a research archive."
         )
     if not calibration_is_current(settings, job):
         return "This result was made without the calibration that is accepted now. Retry, to compute it again."

@@ -54,6 +54,8 @@ class Job(Base):
         Index("jobs_by_series", "series_uid", "status", "number"),
         Index("jobs_with_images", "erased", "status", "number"),
         Index("jobs_to_erase", "erased", "finished_at"),
+        # A search reads this alone, and not the rows, which their reports make fifty times as long.
+        Index("jobs_by_patient", "erased", "number", "patient_words", "patient_id", "accession", "study_date"),
         Index("jobs_by_sender_heard", "heard_at"),
     )
 

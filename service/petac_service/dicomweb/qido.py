@@ -9,8 +9,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydicom import Dataset
 from pydicom.datadict import keyword_for_tag, tag_for_keyword
+from sqlalchemy import ColumnElement, and_, true
 
 from petac_imaging.refusal import Refusal
+from petac_jobs import patients
+from petac_jobs.store.tables import Job
 from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_search
 from petac_service.dicomweb.replies import json_reply
 from petac_service.dicomweb.results import ResultSeries, header, result_series
@@ -43,7 +46,7 @@ class Search:
         self.keys = {_keyword(key): value for key, value in query.items() if key not in CONTROLS}
         included = [key for keys in query.getlist("includefield") for key in keys.split(",") if key != "all"]
         self.keywords = [*self.keys, *map(_keyword, included)]
-        self.series = list(result_series(site, visible, path.get("study"), path.get("series")))
+        self.series = list(result_series(site, visible & _narrowed(self.keys), path.get("study"), path.get("series")))
         self.site, self.actor, self.asked = site, actor, [*path, *(key for key, value in self.keys.items() if value)]
         self.window = offset, offset + limit
         self.root = f"{request.base_url}dicomweb"
@@ -109,6 +112,17 @@ def _study(search: Search, members: list[ResultSeries]) -> Iterator[Dataset]:
         found.NumberOfStudyRelatedInstances = sum(series.count for series in members)
         found.RetrieveURL = f"{search.root}/studies/{found.StudyInstanceUID}"
         yield found
+
+
+def _narrowed(keys: dict[str, str]) -> ColumnElement[bool]:
+    """Return a condition by which the job table rules out most results, so that their files need not be read."""
+    conditions = {
+        "PatientID": lambda value: patients.found_by(Job.patient_id == value),
+        "AccessionNumber": lambda value: patients.found_by(Job.accession == value),
+        "StudyInstanceUID": lambda value: Job.study_uid == value,
+    }
+    plain = {key: value for key, value in keys.items() if key in conditions and re.fullmatch(r"[\w.-]+", value)}
+    return and_(true(), *(conditions[key](value) for key, value in plain.items()))
 
 
 def _keyword(key: str) -> str:

@@ -10,21 +10,23 @@ from petac_imaging.refusal import Refusal
 from petac_jobs.receiving import Transfer
 from petac_service.dependencies import ActorDep, SiteDep
 from petac_service.dicomweb.replies import Model, json_reply, wants_xml, xml_reply
-from petac_service.uploads.body import media_type, receive_parts, spool
+from petac_service.uploads.body import FILES_SCHEMA, media_type, receive_parts, spool
 from petac_service.uploads.pushed import Receipt, examine, take_pushed
 
 router = APIRouter(prefix="/dicomweb", tags=["dicomweb"])
 
 FILES_AT_ONCE = 4000  # more than any one series, and few enough that their headers take little memory
+RELATED = 'multipart/related; type="application/dicom"'
+_BODY_SCHEMA = {"requestBody": {"content": {RELATED: {"schema": {"type": "object", "properties": FILES_SCHEMA}}}}}
 
 
-@router.post("/studies")
-@router.post("/studies/{study}")
+@router.post("/studies", openapi_extra=_BODY_SCHEMA)
+@router.post("/studies/{study}", openapi_extra=_BODY_SCHEMA)
 async def store_instances(request: Request, site: SiteDep, actor: ActorDep) -> Response:
     """Takes NAC series. Any other well-formed instance is acknowledged and discarded."""
     kind, options = media_type(request)
     if kind != "multipart/related" or options.get(b"type", b"application/dicom").lower() != b"application/dicom":
-        raise Refusal("unsupported_media_type", 'STOW-RS here takes multipart/related; type="application/dicom".')
+        raise Refusal("unsupported_media_type", f"STOW-RS here takes {RELATED}.")
     with Transfer(site, actor, "stow") as transfer:
         async with spool(site) as folder:
             files = [part.path for part in await receive_parts(request, site, folder)]

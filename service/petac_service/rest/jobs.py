@@ -6,6 +6,7 @@ from typing import Annotated
 import anyio
 from anyio import to_thread
 from fastapi import APIRouter, Query, Request
+from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
 
 from petac_jobs import control
@@ -15,7 +16,7 @@ from petac_service.problems import problem
 from petac_service.rest.paging import page
 from petac_service.rest.search import JobFilters, JobSearch
 from petac_service.rest.views import JobView, View, job_views
-from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, received_form, submit_upload
+from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, UnreadFile, received_form, submit_upload
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -36,9 +37,10 @@ class Retried(View):
 
 
 class Accepted(JobView):
-    """The first job of an upload, and what became of each series in it."""
+    """The first job of an upload, what became of each series in it, and the files that could not be read."""
 
     series: list[SeriesOutcome]
+    unread: list[UnreadFile]
 
 
 @router.post("", status_code=202, response_model=Accepted, openapi_extra=FORM_SCHEMA)
@@ -46,11 +48,11 @@ async def create_job(request: Request, site: SiteDep, actor: ActorDep) -> JSONRe
     """Makes one job for each NAC series sent. The reply is the first of them, with what became of every series."""
     async with received_form(request, site) as upload:
         done = await to_thread.run_sync(submit_upload, site, actor, upload)
-    series = [outcome.model_dump() for outcome in done.series]
+    account = jsonable_encoder({"series": done.series, "unread": done.unread})
     if done.refusal:
-        return problem(done.refusal, series=series)
+        return problem(done.refusal, **account)
     [view] = await to_thread.run_sync(job_views, site, done.jobs[:1])
-    body = view.model_dump(mode="json") | {"series": series}
+    body = view.model_dump(mode="json") | account
     return JSONResponse(body, 202, headers={"Location": f"{router.prefix}/{done.jobs[0].id}"})
 
 

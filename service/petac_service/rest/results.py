@@ -1,15 +1,18 @@
 """Downloading a job's result."""
 
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from fastapi import APIRouter
 from fastapi.responses import FileResponse, StreamingResponse
 
 from petac_jobs.store.folders import MB
+from petac_jobs.store.tables import Job
 from petac_service.dependencies import FinishedJob, ReportedJob, SiteDep, images_gone
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
@@ -24,7 +27,9 @@ def download_result(site: SiteDep, job: FinishedJob) -> StreamingResponse:
     counts = Counter(file.relative_to(folder).parts[0].partition(".")[0] for file in files)  # ac/*.dcm, or mu.*
     if any(counts[name] < output["files"] for name, output in job.report["outputs"].items()):
         raise images_gone()
-    headers = {"Content-Disposition": f'attachment; filename="petac-{job.id}.zip"'}
+    # A browser takes the second name, and a script, such as one with `curl -OJ`, the first.
+    names = f"filename=\"petac-{job.id}.zip\"; filename*=UTF-8''{quote(_download_name(job))}"
+    headers = {"Content-Disposition": f"attachment; {names}"}
     return StreamingResponse(_zipped(folder, files), media_type="application/zip", headers=headers)
 
 
@@ -38,6 +43,13 @@ def download_preview(site: SiteDep, job: ReportedJob) -> FileResponse:
 def download_report(site: SiteDep, job: ReportedJob) -> FileResponse:
     """Returns the report of the result, or of a scan that a check has stopped."""
     return FileResponse(site.folders.result(job.id) / "report.json")
+
+
+def _download_name(job: Job) -> str:
+    """Return a name that tells whose exam it is, and that every file system takes."""
+    parts = (job.patient_name, job.patient_id, job.study_date, job.accession)
+    plain = (re.sub(r"[\W_]+", "-", part or "").encode()[:64].decode(errors="ignore").strip("-") for part in parts)
+    return "_".join(["petac", *filter(None, plain), job.id[:8]]) + ".zip"
 
 
 class _ZipBuffer(io.BytesIO):

@@ -21,10 +21,11 @@ class JobFilters(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     status: Status | None = None
+    erased: bool | None = Field(None, description="Whether the job's images have been erased")
     delivery: DeliveryStatus | None = Field(None, description="The status of any of the job's deliveries")
     patient: Text | None = Field(None, description="The whole ID, or the beginnings of parts of the name")
     accession: Text | None = None
-    search: Text | None = Field(None, description="Matches as `patient` or as `accession`")
+    search: Text | None = Field(None, description="Matches as `patient`, as `accession` or as the exam's date")
     date_from: date | None = Field(None, description="The first day of the exam, as YYYY-MM-DD")
     date_to: date | None = Field(None, description="The last day")
     study: Text | None = Field(None, description="The UID of the study that was sent")
@@ -40,12 +41,15 @@ class JobFilters(BaseModel):
         """Return the condition for each filter that is given, by its name."""
         makers = {
             "status": lambda value: Job.status == value,
+            "erased": lambda value: Job.erased == value,
             "delivery": lambda value: Job.deliveries.any(Delivery.status == value),
-            "patient": patients.is_patient,
-            "accession": patients.has_accession,
-            "search": lambda value: patients.is_patient(value) | patients.has_accession(value),
-            "date_from": lambda day: Job.study_date >= day.isoformat(),
-            "date_to": lambda day: Job.study_date <= day.isoformat(),
+            "patient": lambda text: patients.found_by(patients.is_patient(text)),
+            "accession": lambda text: patients.found_by(patients.has_accession(text)),
+            "search": lambda text: patients.found_by(
+                patients.is_patient(text) | patients.has_accession(text) | patients.is_exam_date(text)
+            ),
+            "date_from": lambda day: patients.found_by(Job.study_date >= day.isoformat()),
+            "date_to": lambda day: patients.found_by(Job.study_date <= day.isoformat()),
             "study": lambda value: Job.study_uid == value,
             "series": lambda value: Job.series_uid == value,
         }

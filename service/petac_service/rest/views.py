@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 
+from petac_jobs.retention import kept_until
 from petac_jobs.site import Site
 from petac_jobs.store.tables import Delivery, DeliveryStatus, Job, Scoring, Status
 from petac_jobs.superseding import SupersededSeries, superseded_series
@@ -98,6 +99,7 @@ class JobView(View):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    kept_until: datetime | None  # when the images will be erased; None while it runs or has a delivery to make
 
 
 def job_views(site: Site, jobs: Sequence[Job]) -> list[JobView]:
@@ -106,10 +108,10 @@ def job_views(site: Site, jobs: Sequence[Job]) -> list[JobView]:
         superseded = superseded_series(session, jobs)
         ids = [job.id for job in jobs]
         scorings = {one.job_id: one for one in session.scalars(select(Scoring).where(Scoring.job_id.in_(ids)))}
-    return [_job_view(job, superseded[job.id], scorings.get(job.id)) for job in jobs]
+    return [_job_view(site, job, superseded[job.id], scorings.get(job.id)) for job in jobs]
 
 
-def _job_view(job: Job, superseded: list[SupersededSeries], scoring: Scoring | None) -> JobView:
+def _job_view(site: Site, job: Job, superseded: list[SupersededSeries], scoring: Scoring | None) -> JobView:
     stage, count = _progress(job)
     copied = ("id", "status", "study_uid", "series_uid", "label", "sender", "via", "model_sha256", "requested")
     return JobView(
@@ -132,6 +134,7 @@ def _job_view(job: Job, superseded: list[SupersededSeries], scoring: Scoring | N
         created_at=datetime.fromtimestamp(job.created_at, UTC),
         started_at=moment(job.started_at),
         finished_at=moment(job.finished_at),
+        kept_until=moment(kept_until(site, job)),
     )
 
 

@@ -20,6 +20,8 @@ from petac_jobs.site import Site
 from petac_jobs.store.folders import MB, SILENCE_S
 
 MAX_UPLOAD_FILES = 30_000  # the gateway holds all their headers at once, at 2.5 kB each
+LONGEST_NAME = 300
+FILES_SCHEMA = {"files": {"type": "array", "items": {"type": "string", "format": "binary"}}}  # for the API reference
 
 
 @asynccontextmanager
@@ -37,8 +39,8 @@ async def spool(site: Site) -> AsyncIterator[Path]:
 def require_size(site: Site, size_bytes: int) -> None:
     """Refuse with `upload_too_large` if this is more than max_upload_mb."""
     if size_bytes > site.settings.max_upload_mb * MB:
-        limit = f"{site.settings.max_upload_mb:g} MB (max_upload_mb)"
-        raise Refusal("upload_too_large", f"The upload is larger than {limit}. Send one series at a time.")
+        remedy = "Send one series at a time, or have the setting `max_upload_mb` raised."
+        raise Refusal("upload_too_large", f"The upload is larger than {site.settings.max_upload_mb:g} MB. {remedy}")
 
 
 async def stream_body(request: Request, site: Site, write: Callable[[bytes], object]) -> None:
@@ -67,7 +69,8 @@ async def _next_chunk(chunks: AsyncIterator[bytes], patience_s: float) -> bytes:
     if patience_s > 0:
         with anyio.move_on_after(patience_s):
             return await anext(chunks, b"")
-    raise Refusal("upload_timeout", f"The upload paused for {SILENCE_S} s, or outlasted max_upload_s. Send it again.")
+    remedy = "Send it again, or have the setting `max_upload_s` raised."
+    raise Refusal("upload_timeout", f"The upload paused for {SILENCE_S} s, or took too long. {remedy}")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Part:
 
     path: Path
     field: str  # its name in a form
-    is_file: bool
+    filename: str | None  # as the sender gave it. It may name a patient, so it goes only into the reply
 
 
 @dataclass
@@ -85,6 +88,7 @@ class _Splitter:
 
     folder: Path
     parts: list[Part] = field(default_factory=list)
+    folders: dict[str, Path] = field(default_factory=dict)  # in the spool, by the sender's name for each
     header: bytes = b""
     disposition: bytes = b""
     file: BinaryIO | None = None
@@ -104,9 +108,21 @@ class _Splitter:
                 "upload_too_large", f"The upload has over {MAX_UPLOAD_FILES:,} parts. Send one series at a time."
             )
         _, options = parse_options_header(self.disposition)
-        path = self.folder / _plain_name(len(self.parts), options.get(b"filename", b"").decode("latin-1"))
-        self.parts.append(Part(path, options.get(b"name", b"").decode("latin-1"), b"filename" in options))
+        filename = options.get(b"filename", b"").decode(errors="replace").replace("\\", "/")
+        parent, _, name = filename.rpartition("/")
+        path = self._folder_for(parent) / _plain_name(len(self.parts), name)
+        shown = "".join(filter(str.isprintable, filename[-LONGEST_NAME:])) if b"filename" in options else None
+        self.parts.append(Part(path, options.get(b"name", b"").decode("latin-1"), shown))
         self.file, self.disposition = path.open("wb"), b""
+
+    def _folder_for(self, name: str) -> Path:
+        """Keep the sender's folders apart, since a damaged file counts against the series beside it."""
+        if not name:
+            return self.folder
+        if (key := name[-LONGEST_NAME:]) not in self.folders:
+            self.folders[key] = self.folder / f"folder-{len(self.folders)}"
+            self.folders[key].mkdir()
+        return self.folders[key]
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         assert self.file
@@ -120,10 +136,9 @@ class _Splitter:
         self.ended = True
 
 
-def _plain_name(number: int, filename: str) -> str:
-    """Keep only what marks the kind of file, since the sender's name for it may be a path or a patient's."""
-    name = re.split(r"[/\\]", filename)[-1]
-    suffix = re.search(r"\.[A-Za-z0-9]{1,4}\Z", name)
+def _plain_name(number: int, name: str) -> str:
+    """Keep only what marks the kind of file, since the sender's name for it may be a patient's."""
+    suffix = re.search(r"(\.[A-Za-z]{1,4}(?=\.(gz|bz2|xz|zst)\Z))?\.[A-Za-z0-9]{1,4}\Z", name)
     return f"{'._' if name.startswith('._') else ''}{number}{suffix[0] if suffix else ''}"
 
 

@@ -1,7 +1,7 @@
 """The files that the page keeps in a job's folder, where they are erased with the job.
 
 view-<result>/                        the viewer's layers of the job's own series, each made when first asked for
-reference-<time>/ac, ct               the exam's CT-corrected PET and CT, from the latest upload that held them
+reference-<time>/ac, ct               the exam's CT-corrected PET and CT, each from the latest upload that held it
 reference-<time>/layers-<result>/     the viewer's layers of the references and the differences
 reference-<time>/record-<result>.json what was measured against the reference
 
@@ -13,11 +13,14 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 
 from petac_imaging.dicom import Series
 from petac_imaging.drafts import draft_of
 from petac_jobs.store.folders import Folders, remove
 from petac_jobs.store.tables import Job
+
+_keeping = Lock()  # two drops for one job must not each build on the reference before both
 
 
 @dataclass(frozen=True)
@@ -68,17 +71,21 @@ def latest_reference(folders: Folders, job_id: str) -> Path | None:
 
 
 def keep_reference(job_folder: Path, references: Mapping[str, Series]) -> None:
-    """Copy the series "ac" and "ct" into the job's folder, in place of any earlier reference.
+    """Copy the series "ac", "ct" or both into the job's folder. Each replaces only an earlier one of its own kind.
 
     Each upload gets a new folder, so that nothing computed from an earlier reference can pass for new.
     """
-    earlier = list(job_folder.glob("reference-*"))
-    with draft_of(job_folder / f"reference-{time.time_ns()}") as draft:
-        draft.mkdir()
-        for name, series in references.items():
-            (draft / name).mkdir()
-            for number, instance in enumerate(series.instances):
-                with instance.file.open() as source, (draft / name / str(number)).open("wb") as target:
-                    shutil.copyfileobj(source, target)
-    for folder in earlier:
-        remove(folder)
+    with _keeping:
+        earlier = sorted(job_folder.glob("reference-*"))
+        with draft_of(job_folder / f"reference-{time.time_ns()}") as draft:
+            draft.mkdir()
+            for name, series in references.items():
+                (draft / name).mkdir()
+                for number, instance in enumerate(series.instances):
+                    with instance.file.open() as source, (draft / name / str(number)).open("wb") as target:
+                        shutil.copyfileobj(source, target)
+            for name in {"ac", "ct"} - references.keys():
+                if earlier and (earlier[-1] / name).is_dir():
+                    shutil.copytree(earlier[-1] / name, draft / name)
+        for folder in earlier:
+            remove(folder)

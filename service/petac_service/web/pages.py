@@ -41,5 +41,6 @@ def page(background: BackgroundTasks) -> FileResponse:
 
 @router.get("/docs")
 def api_reference() -> FileResponse:
-    """Serve Swagger UI, which needs to make markup from text."""
-    return FileResponse(STATIC / "docs" / "index.html", headers=HEADERS)
+    """Serve Swagger UI, which needs to make markup from text, and shows a picture that it has fetched as a blob."""
+    headers = HEADERS | {"Content-Security-Policy": POLICY.replace("img-src", "img-src blob:")}
+    return FileResponse(STATIC / "docs" / "index.html", headers=headers)

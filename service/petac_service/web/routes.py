@@ -1,25 +1,19 @@
-"""The routes that only the page uses: taking a drop of files, the viewer's volumes, and comparison with references."""
+"""The routes that only the page uses: the viewer's volumes, and comparison with references."""
 
 from importlib import import_module
 from typing import Annotated, Any, Literal
 
 from anyio import CapacityLimiter, to_process, to_thread
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import BaseModel, NonNegativeInt
 
-from petac_imaging.dicom import Kind, Series
 from petac_imaging.refusal import Refusal
-from petac_jobs.admission import require_disk
 from petac_jobs.site import Site
 from petac_jobs.store.audit import Actor
-from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Job, Status
 from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_disk, note_fetch, read_job
-from petac_service.uploads.body import require_size
-from petac_service.uploads.submission import SeriesOutcome, Upload, received_form, submit_upload
-from petac_service.web.job_files import JobFiles, job_files, keep_reference, latest_reference
-from petac_validation.pairing import references_for, why_missing
+from petac_service.web.job_files import JobFiles, job_files, latest_reference
 from petac_validation.records import FORMAT_VERSION, ScanRecord
 
 LayerName = Literal["nac", "sct", "ac", "reference_ac", "reference_ct", "difference_ac", "difference_ct"]
@@ -33,22 +27,6 @@ REPORT_POLICY = (
 _ONE_AT_A_TIME = CapacityLimiter(1)
 
 router = APIRouter(prefix="/v1")
-
-
-class DropOutcome(BaseModel):
-    """What became of the files that were dropped on the page."""
-
-    series: list[SeriesOutcome]
-    references: list[str] = []  # the UIDs of the series that were kept for comparison
-    compared: list[str] = []  # the jobs that they were kept for
-    refusal: str | None  # set only where no job came of the upload
-
-
-@router.post("/batches")
-async def take_drop(request: Request, site: SiteDep, actor: ActorDep) -> DropOutcome:
-    """Create jobs as POST /v1/jobs does, and keep each NAC's references. A refused series is part of a normal reply."""
-    async with received_form(request, site) as upload:
-        return await to_thread.run_sync(_submit, site, actor, upload)
 
 
 class LayerListing(BaseModel):
@@ -114,31 +92,6 @@ async def validation_report(site: SiteDep, actor: ActorDep, job_ids: JobIds) -> 
     links = {_name(job): f"/#/jobs/{job.id}" for job in jobs if not job.erased}
     page = await _in_child("report_page", records, jobs[0].model_name, jobs[0].model_sha256, left_out, links)
     return HTMLResponse(page, headers={"Content-Security-Policy": REPORT_POLICY})
-
-
-def _submit(site: Site, actor: Actor, upload: Upload) -> DropOutcome:
-    done = submit_upload(site, actor, upload)
-    drop = DropOutcome(series=done.series, refusal=done.refusal.message if done.refusal else None)
-    outcomes = {outcome.series_uid: outcome for outcome in done.series}
-    for series in done.found:
-        if (job_id := outcomes[series.uid].job_id) and (references := _references(series, done.found, outcomes)):
-            size_bytes = sum(instance.file.size for one in references.values() for instance in one.instances)
-            require_size(site, size_bytes)
-            require_disk(site, size_bytes / MB)
-            keep_reference(site.folders.job(job_id), references)
-            drop.references += [one.uid for one in references.values()]
-            drop.compared.append(job_id)
-    return drop
-
-
-def _references(nac: Series, found: list[Series], outcomes: dict[str, SeriesOutcome]) -> dict[str, Series]:
-    """Return the NAC's corrected PET and CT. One of the same study that does not fit gets the reason in its outcome."""
-    ac, ct = references_for(nac, found)
-    missing = [kind for kind, series in ((Kind.CORRECTED, ac), (Kind.CT, ct)) if series is None]
-    for other in found:
-        if other.study_uid == nac.study_uid and other.kind in missing:
-            outcomes[other.uid].detail = f"Not compared. {why_missing(nac, [other], other.kind)}"
-    return {name: series for name, series in (("ac", ac), ("ct", ct)) if series}
 
 
 async def _record(site: Site, actor: Actor, job: Job) -> ScanRecord | str:

@@ -4,6 +4,7 @@ A zip is read where it lies, so an entry's name is never used as a path.
 """
 
 import io
+import re
 import shutil
 import tempfile
 import weakref
@@ -23,6 +24,8 @@ READ_ERRORS = (OSError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 _ZIP_START = b"PK\x03\x04"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _MAX_DIRECTORY_BYTES = 512 * MAX_FILES
+# An archive that may hold a scan. A packed file of another kind, such as mask.nii.gz, does not match.
+_OTHER_ARCHIVE = re.compile(r"\.(7z|rar|iso|tar|t[gbx]z2?)$|(^[^.]*|\d|\.(tar|dcm|ima|zip))\.(gz|bz2|xz|zst)$", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +109,8 @@ def _expanded(file: File, budget: _Budget, depth: int) -> Iterator[File | Skippe
         yield Skipped(file.name, "macOS metadata")
     elif name.suffix.lower() == ".zip" or (not name.suffix and not file.entry and _starts_as_zip(file)):
         yield from _zip_entries(file, budget, depth + 1)
+    elif _OTHER_ARCHIVE.search(name.name):
+        yield Skipped(file.name, "not a zip", Refusal("no_dicom", "An archive is not a zip. Unpack it first."))
     else:
         yield file
 

@@ -1,20 +1,38 @@
 // Talking to the gateway. The session is a cookie that no script can read; only the fact of it is remembered here.
 
 const REMEMBERED = "petac-signed-in";
-const UNREACHABLE = "petac cannot be reached. Check that it is running.";
+const UNREACHABLE = "petac cannot be reached. Check the network, and that petac is running.";
+const PROXY_ERRORS = [502, 503, 504];
 
 export const SIGNED_OUT = "signedout";
 
 /** Resolves to a good response. Any other throws the gateway's own sentence. */
 export async function request(path, options = {}) {
   const response = await fetch(path, options).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
+    throw lost(error);
   });
   if (!response.ok) throw failure(response.status, await response.json().catch(() => null));
   return response;
 }
 
-export const json = async (path, options) => (await request(path, options)).json();
+export const json = async (path, options) =>
+  (await request(path, options)).json().catch((error) => {
+    throw lost(error);
+  });
+
+/** Resolves to what `step` gives. While petac cannot be reached, it tells `onwait` and tries again. */
+export async function patiently(step, onwait, signal) {
+  for (;;) {
+    try {
+      return await step();
+    } catch (error) {
+      if (!error.passing || signal?.aborted) throw error;
+      onwait(error);
+    }
+    await sleep(1000);
+    signal?.throwIfAborted();
+  }
+}
 
 export const jobQuery = (ids) => new URLSearchParams(ids.map((id) => ["job", id])).toString();
 
@@ -42,7 +60,7 @@ export async function poll(step, onerror, signal) {
     } catch (error) {
       if (!signal.aborted) onerror(error);
     }
-    await new Promise((resolve) => setTimeout(resolve, pause));
+    await sleep(pause);
   }
 }
 
@@ -59,10 +77,20 @@ export async function signOut() {
 }
 
 export async function signedIn() {
-  return REMEMBERED in localStorage && (await fetch("/v1/session")).ok;
+  if (!(REMEMBERED in localStorage)) return false;
+  return request("/v1/session").then(Boolean, (error) => {
+    if (error.status !== 401) throw error;
+    return false;
+  });
 }
+
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+const lost = (error) => (error.name === "AbortError" ? error : Object.assign(new Error(UNREACHABLE), { passing: true }));
 
 function failure(status, problem) {
   if (status === 401) dispatchEvent(new Event(SIGNED_OUT));
-  return Object.assign(new Error(problem?.detail ?? `petac answered with status ${status}.`), { status });
+  const passing = problem ? problem.code === "database_unavailable" : PROXY_ERRORS.includes(status);
+  const message = problem?.detail ?? (passing ? UNREACHABLE : `petac answered with status ${status}.`);
+  return Object.assign(new Error(message), { status, passing });
 }

@@ -14,8 +14,15 @@ export function el(tag, properties = {}, ...children) {
 export function fill(parent, ...children) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   parent.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
-  if (key) (parent.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? parent.querySelector("a, button"))?.focus();
+  if (key) focusIn(parent, `[data-key="${CSS.escape(key)}"]`);
   return parent;
+}
+
+/** Give the focus to what `selector` finds, or else to `parent`, from where Tab goes on. No key then presses anything. */
+export function focusIn(parent, selector) {
+  const found = selector && parent.querySelector(selector);
+  if (!found) parent.tabIndex = -1;
+  (found || parent).focus({ preventScroll: true });
 }
 
 export const button = (text, onclick, properties) => el("button", { type: "button", onclick, ...properties }, text);

@@ -1,7 +1,8 @@
 // Signing in, and showing the page that the address names.
 
-import { SIGNED_OUT, signedIn, signIn, signOut } from "./api.js";
-import { el, fill, notice } from "./dom.js";
+import { patiently, SIGNED_OUT, signedIn, signIn, signOut } from "./api.js";
+import { el, fill } from "./dom.js";
+import { complaint, waiting } from "./messages.js";
 import { calibrationsPage } from "./pages/calibrations.js";
 import { jobPage } from "./pages/job.js";
 import { modelsPage } from "./pages/models.js";
@@ -15,7 +16,10 @@ const nav = document.querySelector("nav");
 let leaving = new AbortController();
 let admitted = false;
 
-/** A page fills the element that it is given, and stops its work when the signal says that it has been left. */
+/**
+ * A page fills the element that it is given, and stops its work when the signal says that it has been left.
+ * If petac cannot be reached before the page has returned, the page is begun again.
+ */
 async function show(page, argument) {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
@@ -24,9 +28,13 @@ async function show(page, argument) {
   fill(main, root).focus({ preventScroll: true });
   scrollTo(0, 0);
   try {
-    await page(root, argument, signal);
+    await patiently(
+      () => page(root, argument, signal),
+      (error) => fill(root, waiting(error)),
+      signal,
+    );
   } catch (error) {
-    if (!signal.aborted) root.append(notice("bad", error.message));
+    if (!signal.aborted) root.append(complaint(error));
   }
 }
 
@@ -35,16 +43,23 @@ function askToSignIn(reason) {
   show(signInPage, { reason, done: () => ((admitted = true), route()) });
 }
 
-async function route() {
-  const code = location.hash.match(/^#code=(.+)/)?.[1];
-  if (code) {
-    history.replaceState(null, "", "#/"); // the code must not stay in the browser's history
-    admitted ||= await signIn(code).then(
+/** Find out whether this browser is signed in, or use the code in its link. It is shown as a page, to be retried. */
+async function admit(_, code) {
+  admitted = await signedIn();
+  if (code && !admitted) {
+    admitted = await signIn(code).then(
       () => true,
-      () => false,
+      (error) => (error.status === 401 ? false : Promise.reject(error)),
     );
   }
-  if (!admitted) return askToSignIn(code && "That link has been used, or has expired.");
+  if (admitted) route();
+  else askToSignIn(code && "That link has been used, or has expired.");
+}
+
+function route() {
+  const code = location.hash.match(/^#code=(.+)/)?.[1];
+  if (code) history.replaceState(null, "", "#/"); // the code must not stay in the browser's history
+  if (!admitted) return show(admit, code);
   const [, name = "", argument = ""] = location.hash.split("/");
   const current = ["models", "calibrations"].includes(name) ? `#/${name}` : "#/";
   for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === current ? "page" : null;
@@ -54,13 +69,12 @@ async function route() {
 // Reloading drops every image and upload that the page still holds.
 document.querySelector("#sign-out").onclick = () =>
   signOut().then(
-    () => location.reload(),
-    (error) => main.prepend(notice("bad", error.message)),
+    () => (history.replaceState(null, ""), location.reload()),
+    (error) => main.prepend(complaint(error)),
   );
 addEventListener(SIGNED_OUT, () => admitted && askToSignIn("Your session has ended."));
 addEventListener("hashchange", route);
 // A drop that misses its target would make the browser leave the page for the file.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 
-admitted = await signedIn();
 route();

@@ -1,13 +1,12 @@
 // How a job looks, in the list and on its own page.
 
 import { request } from "../api.js";
-import { badge, button, el, fill, notice } from "../dom.js";
-import { words } from "../format.js";
+import { badge, button, el, fill } from "../dom.js";
+import { count, day, OUTPUT_NAMES, words } from "../format.js";
+import { complaint } from "../messages.js";
 
 const TONES = { succeeded: "good", delivered: "good", failed: "bad", held: "warn", running: "busy", pending: "busy" };
-const DELETION =
-  "Erase this job's images from petac, and those of any job that it supersedes? " +
-  "What has been delivered or downloaded stays where it is.";
+const STAGES = { running: "", "finding series": "Reading", network: "Computing the CT", checks: "Checking" };
 
 export const jobName = (job) => `Job ${job.id.slice(0, 8)}`;
 export const isUnfinished = (job) => ["receiving", "queued", "running"].includes(job.status);
@@ -15,15 +14,17 @@ export const isBusy = (job) => isUnfinished(job) || job.deliveries.some((deliver
 export const hasResult = (job) => job.status === "succeeded" && !job.erased;
 export const wasStopped = (job) => job.status === "failed" && "preview" in job.links;
 
-/** Whose exam it is. All of this is erased with the job's images. */
-export function patient(job) {
-  const parts = [
-    job.patient_name?.replace(/[=^]+$/, "").replace(/\^+/, ", ").replace(/\^+/g, " "),
-    job.patient_id && `ID ${job.patient_id}`,
-    job.study_date,
-    job.accession && `Accession ${job.accession}`,
-  ].filter(Boolean);
-  return parts.length > 0 && el("div", { class: "patient" }, parts.join(" · "));
+/** The patient's name, of a job or of a series in a drop. This and `exam` are erased with a job's images. */
+export const patientName = ({ patient_name: name, erased }) =>
+  name?.replace(/[=^]+$/, "").replace(/\^+/, ", ").replace(/\^+/g, " ") || (erased ? "Erased job" : "Unnamed patient");
+
+export const exam = ({ patient_id: id, study_date: date, accession }) =>
+  [id && `ID ${id}`, date && `Exam ${date}`, accession && `Accession ${accession}`].filter(Boolean).join(" · ");
+
+/** Says how long petac keeps the images, once the job has ended. */
+export function retention(job) {
+  if (job.erased || isUnfinished(job)) return "";
+  return job.kept_until ? `Kept until ${day(job.kept_until)}` : "Kept until it is delivered";
 }
 
 export function status(job) {
@@ -34,24 +35,38 @@ export function status(job) {
     { class: "status" },
     job.erased ? badge("", "Erased") : badge(TONES[job.status] ?? "", words(job.status)),
     job.superseded_by && badge("warn", "Superseded"),
-    moving && el("progress", { max: total || null, value: total ? done : null, "aria-label": job.stage }),
-    moving && el("span", { class: "muted" }, job.status === "receiving" ? `${done} slices` : job.stage),
+    moving && el("progress", { max: total || null, value: total ? done : null, "aria-label": "Progress" }),
+    moving && el("span", { class: "muted" }, job.status === "receiving" ? count(done, "slice") : stage(job.stage)),
   );
+}
+
+function stage(name) {
+  if (!name.startsWith("writing")) return STAGES[name] ?? words(name);
+  return `Writing: ${OUTPUT_NAMES[name.split(/\W/)[1]] ?? "the result"}`;
 }
 
 export const deliveryBadge = (delivery) =>
   badge(TONES[delivery.status] ?? "", `${delivery.destination}: ${delivery.status}`);
+
+function deletion(job) {
+  const whose = [patientName(job), exam(job), job.label].filter(Boolean).join("\n");
+  return (
+    `Erase this job's images from petac?\n\n${whose}\n\n` +
+    "Any job that it supersedes is erased too. What has been delivered or downloaded stays where it is."
+  );
+}
 
 /** The buttons that apply to the job as it stands. `changed` is called after each has done its work. */
 export function actions(job, changed) {
   const path = `/v1/jobs/${job.id}`;
   const refusal = el("div", { class: "refusal" });
   const action = (text, method, suffix, question) => {
-    async function act() {
-      if (question && !confirm(question)) return;
+    async function act(event) {
+      // By the second click of a double click, another button may lie under the pointer.
+      if (event.detail > 1 || (question && !confirm(question))) return;
       await request(path + suffix, { method })
         .then(changed)
-        .catch((error) => fill(refusal, notice("bad", error.message)));
+        .catch((error) => fill(refusal, complaint(error)));
     }
     return button(text, act, { "data-key": text, "aria-label": `${text} ${jobName(job)}` });
   };
@@ -65,7 +80,7 @@ export function actions(job, changed) {
       hasResult(job) && el("a", download, "Download"),
       isBusy(job) && action("Cancel", "POST", "/cancel"),
       mayRetry && action("Retry", "POST", "/retry"),
-      action("Delete", "DELETE", "", DELETION),
+      action("Delete", "DELETE", "", deletion(job)),
       refusal,
     ],
   );

@@ -1,35 +1,35 @@
-// Sending files, and saying what became of each series.
+// Sending files.
 
 import { upload } from "../api.js";
-import { badge, button, el, field, fill, notice, select } from "../dom.js";
+import { button, el, field, fill, focusIn, notice, select } from "../dom.js";
 import { count } from "../format.js";
+import { complaint } from "../messages.js";
 import { droppedFiles } from "./dropped.js";
 import { JOBS_CHANGED } from "./list.js";
+import { dropOutcome } from "./outcome.js";
+
+const OVERRIDE =
+  "A model's card lists the tracers, ages and scanners that it is for, and petac refuses other scans. With this tick " +
+  "the next upload is run all the same. Its results are marked, and go to no clinical archive.";
+const STOPPED = "The upload was stopped. Nothing of it is kept, unless all had just arrived: then it shows under Jobs.";
 
 export function uploader({ models, default: usual }) {
   const outcome = el("div", { class: "outcome", "aria-live": "polite" });
   const model = select(Object.fromEntries(models.map(({ name }) => [name, name])));
   model.value = usual;
-  const override = el("input", { type: "checkbox" });
+  const override = el("input", { type: "checkbox", "aria-describedby": "override" });
   const zone = el("fieldset", { class: "drop", "aria-label": "Send scans" });
 
   async function send(finding) {
-    zone.disabled = true;
     const stop = new AbortController();
-    const [bar, step] = [
-      el("progress", { "aria-label": "Upload" }),
-      el("span", { "aria-live": "off" }, "Reading the folder…"),
-    ];
-    fill(
-      outcome,
-      el(
-        "div",
-        { class: "sending" },
-        step,
-        bar,
-        button("Stop", () => stop.abort()),
-      ),
-    );
+    const bar = el("progress", { "aria-label": "Upload" });
+    const step = el("span", { "aria-live": "off" }, "Reading the folder…");
+    const stopping = button("Stop", () => stop.abort(), { "data-key": "Stop" });
+    const sending = el("div", { class: "sending" });
+    const hadFocus = zone.contains(document.activeElement);
+    zone.disabled = true;
+    fill(outcome, fill(sending, step, bar, stopping));
+    if (hadFocus) focusIn(outcome);
     const warn = (event) => event.preventDefault();
     addEventListener("beforeunload", warn);
     try {
@@ -37,22 +37,17 @@ export function uploader({ models, default: usual }) {
       stop.signal.throwIfAborted();
       const report = (sent, total) => {
         Object.assign(bar, { max: total, value: sent });
-        const sending = `Sending ${count(files.length, "file")}: ${(sent / 1e6).toFixed(1)} of ${(total / 1e6).toFixed(1)} MB`;
-        fill(step, sent < total ? sending : "Looking for the scans…");
+        fill(step, `Sending ${count(files.length, "file")}: ${megabytes(sent)} of ${megabytes(total)} MB`);
+        if (sent < total) return;
+        // petac now has every file, and would go on if the request were broken off.
+        if (document.activeElement === stopping) focusIn(outcome);
+        fill(sending, "All has arrived. Looking for the scans…", el("progress", { "aria-label": "Upload" }));
       };
-      fill(
-        outcome,
-        batchOutcome(
-          await upload(
-            "/v1/batches",
-            form(files, { model: model.value, override: override.checked }),
-            report,
-            stop.signal,
-          ),
-        ),
-      );
+      const options = { model: model.value, override: override.checked };
+      fill(outcome, dropOutcome(await upload("/v1/batches", form(files, options), report, stop.signal)));
+      override.checked = false;
     } catch (error) {
-      fill(outcome, stop.signal.aborted ? notice("", "The upload was stopped.") : notice("bad", error.message));
+      fill(outcome, stop.signal.aborted ? notice("", STOPPED) : complaint(error));
     }
     removeEventListener("beforeunload", warn);
     zone.disabled = false;
@@ -80,15 +75,18 @@ export function uploader({ models, default: usual }) {
       chooser("Choose files", { multiple: true }, send),
       models.length > 1 && field("Model", model),
     ),
-    el("label", { class: "tick muted" }, override, "Override the card: also run scans that the model is not for"),
+    el("label", { class: "tick" }, override, "Override the card"),
+    el("p", { class: "muted prose", id: "override" }, OVERRIDE),
   );
   return el("section", { class: "card" }, zone, outcome);
 }
 
+const megabytes = (bytes) => (bytes / 1e6).toFixed(1);
+
 function chooser(text, properties, send) {
   const input = el("input", { type: "file", hidden: true, ...properties });
   input.onchange = () => {
-    send([...input.files]);
+    send([...input.files].map((file) => [file, file.webkitRelativePath || file.name]));
     input.value = ""; // so that the same files can be chosen again
   };
   return [button(text, () => input.click()), input];
@@ -98,42 +96,6 @@ function form(files, options) {
   if (!files.length) throw new Error("There are no files in that. Drop a folder of DICOM files, or a zip.");
   const data = new FormData();
   for (const [name, value] of Object.entries(options)) data.append(name, value);
-  for (const file of files) data.append("files", file, "file"); // its own name may be the patient's
+  for (const [file, path] of files) data.append("files", file, path);
   return data;
-}
-
-function batchOutcome({ series, references, compared, refusal }) {
-  const exams = [...Map.groupBy(series, (one) => one.study_uid).values()];
-  // Where the refusal is about one series, it stands beside that series.
-  const about = refusal && series.find((one) => one.detail === refusal || refusal.startsWith(one.label));
-  const row = (one) => {
-    const [mark, text] = verdict(one === about ? { code: "refused", detail: refusal } : one, references);
-    return el(
-      "li",
-      {},
-      one.job_id ? el("a", { href: `#/jobs/${one.job_id}` }, one.label) : el("span", {}, one.label),
-      mark,
-      el("span", {}, text),
-    );
-  };
-  return [
-    refusal && notice("bad", about ? "Nothing here could be corrected." : refusal),
-    exams.map((exam, index) => [
-      exams.length > 1 && el("h3", {}, `Exam ${index + 1}`),
-      el("ul", { class: "series" }, exam.map(row)),
-    ]),
-    compared.length > 0 &&
-      el(
-        "a",
-        { class: "button primary", href: `#/report/${compared.join(",")}` },
-        `Validation report of ${count(compared.length, "scan")}`,
-      ),
-  ];
-}
-
-function verdict({ series_uid, job_id, code, detail }, references) {
-  if (job_id) return [badge("good", "Accepted"), `Job ${job_id.slice(0, 8)}`];
-  if (references.includes(series_uid)) return [badge("busy", "Reference"), "Kept to compare the result with."];
-  if (code === "passed_over") return [badge("", "Not used"), detail];
-  return [badge("bad", "Refused"), detail];
 }

@@ -4,6 +4,7 @@ import { json, poll, request } from "../api.js";
 import { badge, button, el, facts, fill, notice, table } from "../dom.js";
 import { count, number } from "../format.js";
 import { jobName } from "../jobs/parts.js";
+import { complaint, explained } from "../messages.js";
 
 const STATES = {
   collecting: ["busy", "Collecting exams"],
@@ -15,30 +16,33 @@ const STATES = {
 const DRIFT =
   "The scanner's own corrected PET has left the accepted limits, so results are held. Three exams within them " +
   "restore the calibration. If the change lasts, accept a new one from the exams since.";
-const NONE = "No exam has been scored yet. Add validate = true to a routing rule, and send whole studies.";
+const NONE = "No exam has been scored yet. Have `validate = true` added to a routing rule, and send whole studies.";
 
 export async function calibrationsPage(root, _, signal) {
   const { role } = await json("/v1/session", { signal });
-  const [trouble, list] = [el("div", { class: "stack" }), el("div", { class: "page" })];
-  const complain = (error) => fill(trouble, notice("bad", error.message));
+  const [trouble, refusal, list] = [el("div"), el("div"), el("div", { class: "page" })];
   const opened = new Set();
   let shown = "";
 
   async function refresh() {
     const { calibrations } = await json("/v1/calibrations", { signal });
+    fill(trouble);
     if (shown === (shown = JSON.stringify(calibrations))) return;
     const cards = calibrations.map((entry) => card(entry, role === "administrator" && decisions(entry, act), opened));
-    fill(list, cards.length ? cards : notice("", NONE));
+    fill(list, cards.length ? cards : notice("", explained(NONE)));
   }
 
   function act(method, path, question) {
     if (!confirm(question)) return;
-    fill(trouble);
-    request(`/v1/calibrations/${path}`, { method }).then(refresh).catch(complain);
+    fill(refusal);
+    request(`/v1/calibrations/${path}`, { method })
+      .then(refresh)
+      .catch((error) => fill(refusal, complaint(error)).scrollIntoView({ block: "nearest" }));
   }
 
   await refresh();
-  fill(root, el("h1", {}, "Calibrations"), trouble, list);
+  fill(root, el("h1", {}, "Calibrations"), trouble, refusal, list);
+  const complain = (error) => fill(trouble, complaint(error));
   poll(() => refresh().then(() => 5000), complain, signal);
 }
 
@@ -63,7 +67,7 @@ function card(entry, buttons, opened) {
       accepted && part(`Accepted on ${accepted.measured_on}`, accepted),
       (!accepted || measured.exams > 0) && part(status === "drifted" ? "Since the drift" : "Measured so far", measured),
     ),
-    status !== "accepted" && entry.missing.map(({ detail }) => notice("warn", detail)),
+    status !== "accepted" && entry.missing.map(({ detail }) => notice("warn", explained(detail))),
     entry.held > 0 && el("p", {}, `${count(entry.held, "result")} held.`),
     buttons,
     exams(entry, opened),
@@ -106,9 +110,9 @@ function exams({ id, exams, unscored }, opened) {
       `${(diameter_mm / 10).toFixed(1)} cm`,
       error_percent != null && `${signed(error_percent)}\u00a0%`,
       alignment && `${Math.round(Math.hypot(...alignment.shift_mm))} mm`,
-      left_out,
+      left_out && explained(left_out),
     ]),
-    ...unscored.map(({ job_id, detail }) => [jobLink(job_id), "", "", "", detail]),
+    ...unscored.map(({ job_id, detail }) => [jobLink(job_id), "", "", "", detail && explained(detail)]),
   ];
   const leftOut = rows.filter((row) => row[4]).length;
   const ontoggle = (event) => (event.target.open ? opened.add(id) : opened.delete(id));
@@ -117,7 +121,7 @@ function exams({ id, exams, unscored }, opened) {
     el(
       "details",
       { open: opened.has(id), ontoggle },
-      el("summary", {}, count(rows.length, "exam"), leftOut > 0 && `, ${leftOut} left out`),
+      el("summary", { "data-key": `${id} exams list` }, count(rows.length, "exam"), leftOut > 0 && `, ${leftOut} left out`),
       table(["Newest first", "Trunk", "Mean uptake", "CT shift", "Left out because"], rows),
     )
   );

@@ -1,15 +1,29 @@
 import { json, poll } from "../api.js";
 import { badge, bullets, el, facts, fill, notice, section, table } from "../dom.js";
-import { count, limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
-import { actions, deliveryBadge, hasResult, isBusy, jobName, patient, status, wasStopped } from "../jobs/parts.js";
+import { checkName, count, limits, moment, number, OUTPUT_NAMES, words } from "../format.js";
+import {
+  actions,
+  deliveryBadge,
+  exam,
+  hasResult,
+  isBusy,
+  jobName,
+  patientName,
+  retention,
+  status,
+  wasStopped,
+} from "../jobs/parts.js";
+import { complaint, explained } from "../messages.js";
 import { viewer } from "../viewer/viewer.js";
+
+const WAYS = { rest: "upload", stow: "DICOMweb", "c-store": "DICOM (C-STORE)" };
 
 export async function jobPage(root, id, signal) {
   const path = `/v1/jobs/${encodeURIComponent(id)}`;
   const [head, trouble, remarks, images, details] = ["job-head", "stack", "stack", "stack", "columns"].map((name) =>
     el("div", { class: name }),
   );
-  const complain = (error) => fill(trouble, notice("bad", error.message));
+  const complain = (error) => fill(trouble, complaint(error));
   let shown = "";
 
   async function refresh() {
@@ -21,9 +35,9 @@ export async function jobPage(root, id, signal) {
       el(
         "div",
         {},
-        el("h1", {}, job.label),
-        patient(job),
-        el("p", { class: "muted" }, `${jobName(job)} · ${moment(job.created_at)}`),
+        el("h1", {}, patientName(job)),
+        el("div", { class: "exam" }, exam(job)),
+        el("p", { class: "muted" }, [job.label, jobName(job), retention(job)].filter(Boolean).join(" · ")),
       ),
       status(job),
       actions(job, refresh),
@@ -57,7 +71,7 @@ const jobLink = (id) => el("a", { href: `#/jobs/${id}` }, jobName({ id }));
 function warnings(job) {
   const proportional = hasResult(job) && job.outputs.ac?.unit === "proportional";
   return [
-    job.error && notice(job.status === "failed" ? "bad" : "warn", job.error.detail),
+    job.error && notice(job.status === "failed" ? "bad" : "warn", explained(job.error.detail)),
     job.superseded_by &&
       notice("bad", "The series was sent again, so do not use this job. ", jobLink(job.superseded_by), " supersedes it."),
     job.superseded_series.map(({ destination, series_uid, images }) =>
@@ -69,22 +83,26 @@ function warnings(job) {
     ),
     job.erased && notice("", "The images of this job have been erased."),
     proportional &&
-      notice("warn", "The corrected PET is in proportional units, not SUV: this scanner is not calibrated."),
-    job.validation?.status === "mismatched" && notice("warn", job.validation.detail),
-    job.overridden.map((text) => notice("warn", `Outside the model's card, and run all the same: ${text}`)),
+      notice(
+        "warn",
+        "The corrected PET is in proportional units, not SUV: this scanner is not calibrated. ",
+        ["See ", el("a", { href: "#/calibrations" }, "Calibrations"), "."],
+      ),
+    job.validation?.status === "mismatched" && notice("warn", explained(job.validation.detail)),
+    job.overridden.map((text) => notice("warn", "Outside the model's card, and run all the same: ", explained(text))),
   ];
 }
 
 function checks(job) {
   const rows = job.checks.map((check) => [
-    words(check.name),
+    checkName(check.name),
     check.value == null ? "none" : number(check.value),
     limits(check.low, check.high),
     check.passed ? badge("good", "Passed") : badge("bad", "Failed"),
   ]);
   return [
     rows.length > 0 && section("Checks", table(["Check", "Value", "Limits", "Result"], rows)),
-    job.notes.length > 0 && section("Notes", bullets(job.notes)),
+    job.notes.length > 0 && section("Notes", bullets(job.notes.map(explained))),
   ];
 }
 
@@ -97,9 +115,9 @@ function deliveries(job) {
       el(
         "p",
         { class: "muted" },
-        delivery.detail,
-        delivery.images_total &&
-          delivery.status !== "cancelled" &&
+        delivery.detail && explained(delivery.detail),
+        delivery.images_total > 0 &&
+          !["cancelled", "held"].includes(delivery.status) &&
           ` ${delivery.images_arrived} of ${delivery.images_total} images have arrived.`,
         delivery.next_attempt_at && ` Next try: ${moment(delivery.next_attempt_at)}.`,
       ),
@@ -114,7 +132,7 @@ function validation(found) {
   return section(
     "Validation",
     facts([
-      ["Exam", [el("a", { href: "#/calibrations" }, words(status)), status === "not_scored" && `. ${detail}`]],
+      ["Exam", [el("a", { href: "#/calibrations" }, words(status)), status === "not_scored" && [". ", explained(detail ?? "")]]],
       ["CT against PET", shift && `${Math.round(Math.hypot(...shift))} mm apart`],
       ["At the diaphragm", diaphragm != null && `${Math.round(Math.abs(diaphragm))} mm apart`],
     ]),
@@ -132,7 +150,7 @@ function record(job) {
       ["Model", [el("a", { href: `#/models/${job.model}` }, job.model), ` (${job.model_sha256.slice(0, 12)})`]],
       ...outputs,
       ["Computed in", job.timings.total && `${number(job.timings.total)} s`],
-      ["Sent by", `${job.sender}, over ${job.via.toUpperCase()}`],
+      ["Sent", `${moment(job.created_at)}, from ${job.sender}, by ${WAYS[job.via]}`],
       ["Study UID", job.study_uid],
       ["Series UID", job.series_uid],
     ]),

@@ -2,7 +2,8 @@
 
 import { json } from "../api.js";
 import { badge, bullets, el, facts, fill, section, table } from "../dom.js";
-import { count, limits, number, OUTPUT_NAMES, words } from "../format.js";
+import { checkName, count, limits, number, OUTPUT_NAMES, words } from "../format.js";
+import { explained } from "../messages.js";
 
 const TAKES = {
   relative: "Uncorrected PET in any units",
@@ -29,7 +30,7 @@ export async function modelsPage(root, name, signal) {
       "div",
       { class: "columns" },
       section("What it is for", purpose(card)),
-      section("Its limits", card.limits.length ? bullets(card.limits) : el("p", {}, "The card states none.")),
+      section("Its limits", card.limits.length ? bullets(card.limits.map(explained)) : el("p", {}, "The card states none.")),
     ),
     section("What was measured", figures(card)),
     el(
@@ -85,12 +86,12 @@ function figures(card) {
         el("strong", {}, `${number(figure.value)}\u00a0${figure.unit} `),
         evidence(figure.evidence, figure.scans),
       ),
-      el("p", { class: "muted" }, figure.method),
+      el("p", { class: "muted" }, explained(figure.method)),
     ),
   );
 }
 
 function checks(card) {
-  const rows = Object.entries(card.checks).map(([name, [low, high]]) => [words(name), limits(low, high)]);
+  const rows = Object.entries(card.checks).map(([name, [low, high]]) => [checkName(name), limits(low, high)]);
   return rows.length > 0 && section("Checks on every scan", table(["Check", "Limits"], rows));
 }
