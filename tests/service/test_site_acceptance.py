@@ -14,7 +14,7 @@ from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM, hu_to_mu, mu_to_hu
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.volume import Unit
-from tests.support.browser import chromium, driver, watched_page
+from tests.support.browser import chromium, watched_page
 from tests.support.gateway import TOKEN, Gateway, zipped
 from tests.support.namespace import Namespace
 from tests.support.orthanc import HTTP_PORT, Orthanc
@@ -75,7 +75,7 @@ def test_a_site_is_validated_by_pointing_its_pacs_at_petac(tmp_path):
             assert (job["validation"]["status"], job["deliveries"][0]["status"]) == ("scored", "held"), job
         assert (calibration()["status"], results()) == ("ready", []), calibration()
 
-        with driver() as playwright, chromium(playwright) as browser, watched_page(browser, petac.url) as page:
+        with chromium() as browser, watched_page(browser, petac.url) as page:
 
             def forward(route):
                 """Chromium runs outside the namespace, so its requests take the test's way in."""

@@ -1,6 +1,5 @@
-"""Debian's Chromium and Firefox, driven by Playwright, and exams to drop on the page."""
+"""Debian's Chromium, driven by Playwright, and exams to drop on the page."""
 
-import socket
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,31 +15,12 @@ LESION = (8, 12, 27)  # in front, on the patient's left: x 75, y -35, z 80 mm
 
 
 @contextmanager
-def driver():
+def chromium():
     expect.set_options(timeout=PATIENCE_S * 1000)
     with sync_playwright() as playwright:
-        yield playwright
-
-
-def chromium(playwright):
-    # Without a GPU, Chromium would emulate one, which is much slower than drawing directly.
-    options = ["--disable-gpu", "--disable-software-rasterizer"]
-    return playwright.chromium.launch(executable_path=program("chromium"), args=options)
-
-
-@contextmanager
-def firefox(playwright):
-    """Firefox looks up no name, and its proxy for all but loopback is a port of ours that accepts nothing."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        preferences = {"network.dns.disabled": True, "network.proxy.type": 1, "network.proxy.failover_direct": False}
-        preferences |= {"network.proxy.allow_bypass": False, "dom.ipc.processPrelaunch.enabled": False}
-        for scheme in ("http", "ssl"):
-            preferences[f"network.proxy.{scheme}"], preferences[f"network.proxy.{scheme}_port"] = closed.getsockname()
-        # This channel speaks WebDriver BiDi, so it needs no patched build.
-        options = {"channel": "moz-firefox", "executable_path": program("firefox-esr")}
-        with playwright.firefox.launch(firefox_user_prefs=preferences, **options) as browser:
-            yield browser
+        # Without a GPU, Chromium would emulate one, which is much slower than drawing directly.
+        options = ["--disable-gpu", "--disable-software-rasterizer"]
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=options)
 
 
 @contextmanager

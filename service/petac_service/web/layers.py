@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from petac_imaging.dicom import choose_one, find_series
+from petac_imaging.dicom import Kind, choose_one, find_series
 from petac_imaging.drafts import draft_of
 from petac_imaging.nifti import write_nifti
 from petac_imaging.refusal import Refusal
@@ -20,7 +20,8 @@ from petac_models.patching.normalisation import robust_level
 
 OUTLINE_MM = 20.0
 BODY_ABOVE_HU = -900.0
-BODY_ABOVE_LEVELS = 0.4
+CORRECTED_ABOVE_LEVELS = 0.25  # which keeps the fat
+NAC_ABOVE_LEVELS = 1.0  # its skin is bright, and less lets in the halo around the body
 MOST_VOXELS = 64_000_000  # 256 MB in the browser, which holds three volumes at once
 
 
@@ -71,7 +72,8 @@ def write_series_layer(folder: Path, time_frame: int | None, target: Path) -> No
         if last.unit is not Unit.HU:
             suv_factor = series.held_against(last).facts.suv_factor if last.unit is Unit.BQ_PER_ML else None
             facts |= {"level": robust_level(last), "suv_factor": suv_factor}
-        write_layer(shown, around_the_body(last), draft, **facts)
+        levels = NAC_ABOVE_LEVELS if series.kind is Kind.NAC else CORRECTED_ABOVE_LEVELS
+        write_layer(shown, around_the_body(last, levels=levels), draft, **facts)
 
 
 def write_layer(volume: Volume, grid: Grid, path: Path, **facts: object) -> None:
@@ -82,14 +84,17 @@ def write_layer(volume: Volume, grid: Grid, path: Path, **facts: object) -> None
     write_nifti(resample(volume, grid), path, layer.model_dump_json())
 
 
-def around_the_body(*volumes: Volume) -> Grid:
-    """Return the volumes' grid, upright and cropped in-plane to all that any of them shows as tissue."""
+def around_the_body(*volumes: Volume, levels: float = CORRECTED_ABOVE_LEVELS) -> Grid:
+    """Return the volumes' grid, upright and cropped in-plane to all that any of them shows as tissue.
+
+    In a PET, that is what lies above `levels` times its level.
+    """
     grid = volumes[0].grid.upright()
     coarse = grid.with_spacing((OUTLINE_MM, OUTLINE_MM, OUTLINE_MM))  # where noise in the air has averaged out
     body = np.zeros(coarse.shape, bool)
     for volume in volumes:
         values = resample(volume, coarse).array
-        least = BODY_ABOVE_HU if volume.unit is Unit.HU else BODY_ABOVE_LEVELS * robust_level(volume)
+        least = BODY_ABOVE_HU if volume.unit is Unit.HU else levels * robust_level(volume)
         body |= values >= min(least, values.max())
     found = grid.index(coarse.position_mm(np.argwhere(body)))[:, 1:]
     margin = OUTLINE_MM / np.array(grid.spacing_mm[1:])

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.support.browser import chromium, driver, watched_page
+from tests.support.browser import chromium, watched_page
 from tests.support.bundles import tiny_bundle
 from tests.support.gateway import Gateway
 
@@ -29,14 +29,8 @@ def gateway(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def playwright():
-    with driver() as running:
-        yield running
-
-
-@pytest.fixture(scope="package")
-def browser(playwright):
-    with chromium(playwright) as running:
+def browser():
+    with chromium() as running:
         yield running
 
 

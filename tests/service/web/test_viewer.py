@@ -1,5 +1,6 @@
 """The viewer, held against numpy on a scan that is stored feet first and prone, and that no flip maps onto itself."""
 
+import base64
 import io
 import re
 from types import SimpleNamespace
@@ -84,11 +85,8 @@ def panel(page, title="petac's corrected PET"):
 
 def pixels(canvas):
     """What the canvas holds once the page has drawn its next frame."""
-    script = """async (canvas) => {
-        await new Promise(requestAnimationFrame);
-        return [...Uint8Array.from(atob(canvas.toDataURL().split(",")[1]), (c) => c.charCodeAt(0))].join();
-    }"""
-    return np.asarray(Image.open(io.BytesIO(bytes(map(int, canvas.evaluate(script).split(","))))).convert("RGBA"), int)
+    url = canvas.evaluate("async (canvas) => (await new Promise(requestAnimationFrame), canvas.toDataURL())")
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGBA"), int)
 
 
 def darkest(canvas):
@@ -222,10 +220,10 @@ def test_a_comparison_survives_a_lost_network_and_lists_its_hot_spots_worst_firs
     expect(rows).to_have_count(4)
     expect(viewer.get_by_text("cannot be reached. Trying again")).to_be_hidden()
     assert [row.replace("\N{MINUS SIGN}", "-").split("\t") for row in rows.all_inner_texts()] == [
-        ["Where", "petac, SUV", "Scanner, SUV", "Difference"],
-        ["x 0, y 36, z 32 mm", "7.20", "4.50", "+60.0 %"],
-        ["x -50, y 36, z -32 mm", "6.40", "8.00", "-20.0 %"],
-        ["x 55, y -42, z 40 mm", "16.00", "17.60", "-9.1 %"],
+        ["x, y, z, mm", "petac, SUV", "Scanner, SUV", "Difference"],
+        ["0, 36, 32", "7.20", "4.50", "+60.0 %"],
+        ["-50, 36, -32", "6.40", "8.00", "-20.0 %"],
+        ["55, -42, 40", "16.00", "17.60", "-9.1 %"],
     ]
     rows.nth(2).get_by_role("button").press("Enter")
     cursor_at(viewer, LESIONS[1][0])
@@ -289,6 +287,7 @@ def test_on_a_phone_a_held_finger_does_nothing_a_swipe_scrolls_and_two_fingers_z
         page.get_by_role("button", name="Compare PET").click()
         expect(page.get_by_role("region", name="Hot spots")).to_contain_text("+60.0 %")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.locator(".hot-spots .rows").evaluate("(rows) => rows.scrollWidth <= rows.clientWidth")
 
 
 def test_an_uncalibrated_pet_is_never_called_suv_and_is_compared_as_fitted(page, gateway, tmp_path):

@@ -2,7 +2,7 @@
 
 import { button, el, field, fill, select } from "../dom.js";
 import { ZOOM_STEP } from "./gestures.js";
-import { AXES, positionText, voxelAt } from "./layer.js";
+import { AXES, coordinates, voxelAt } from "./layer.js";
 import { projectionPlane, SLICES } from "./planes.js";
 
 const PLANES = { all: "All three", axial: "Axial", coronal: "Coronal", sagittal: "Sagittal", mip: "MIP" };
@@ -28,6 +28,7 @@ export function viewControls(view, goToHottest) {
       oninput: ({ target }) => view.step(AXES.map((one) => (one === axis ? target.value - voxel()[axis] : 0))),
     }),
   );
+  const hottest = button("Go to the hottest voxel", goToHottest);
   const position = el("span", { class: "position" });
   const zoom = el(
     "div",
@@ -47,7 +48,7 @@ export function viewControls(view, goToHottest) {
     ],
     below: [
       sliders.map((slider, axis) => field(AXIS_NAMES[axis], slider)),
-      button("Go to the hottest voxel", goToHottest),
+      hottest,
       position,
     ],
     choice: () => planes.value,
@@ -57,7 +58,8 @@ export function viewControls(view, goToHottest) {
     },
     toggleCrosshair: () => crosshair.click(),
     /** Follow the view, and offer only what suits the images that are shown. */
-    follow(hasPet, hasProjection) {
+    follow({ hasPet, petLoaded, hasProjection }) {
+      hottest.disabled = !petLoaded;
       planes.querySelector('[value="mip"]').disabled = !hasPet;
       if (!hasPet && planes.value === "mip") planes.value = "all";
       angleField.hidden = !hasProjection && planes.value !== "mip";
@@ -65,7 +67,8 @@ export function viewControls(view, goToHottest) {
         [slider.min, slider.max] = view.range(axis);
         slider.value = voxel()[axis];
       });
-      fill(position, `Cursor at ${positionText(view.layer, view.cursor)}`);
+      const [x, y, z] = coordinates(view.layer, view.cursor);
+      fill(position, `Cursor at x ${x}, y ${y}, z ${z} mm`);
     },
   };
 }

@@ -28,8 +28,8 @@ export function figure({ title, names, projected }, view, keys) {
     if (!listening) listen(made, view, { ...keys, f: () => keys.f(made) });
     listening = true;
     const values = made.layers.map((layer) => valueOf(layer, voxelAt(layer, view.cursor)));
-    const texts = values.map((value, index) => (value === undefined ? "outside" : reading(made.layers[index], value)));
-    fill(readout, texts.map((text) => el("span", {}, text)));
+    const texts = made.layers.map((layer, index) => reading(layer, values[index], values.length === 1));
+    fill(readout, texts.join(", "));
     fill(sphere, values.at(-1) !== undefined && sphereText(made.layers.at(-1), view));
     fill(legend, scale(looks.at(-1)));
     draw(canvas, planes, looks, view);
@@ -40,7 +40,8 @@ export function figure({ title, names, projected }, view, keys) {
 function sphereText(layer, view) {
   const { highest, mean, cut } = inSphere(layer, view.cursor, view.sphere_mm);
   const top = layer.name.startsWith("difference") ? "" : `max ${valueText(layer, highest)}, `;
-  return `${cut ? "Cut sphere" : "Sphere"}: ${top}mean ${valueText(layer, mean)} ${layer.unit}`;
+  const unit = layer.unit === "proportional units" ? "" : ` ${layer.unit}`; // too long, and in the line above
+  return `${cut ? "Cut sphere" : "Sphere"}: ${top}mean ${valueText(layer, mean)}${unit}`;
 }
 
 function scale({ layer, colours, low, high }) {

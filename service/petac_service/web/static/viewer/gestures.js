@@ -1,6 +1,6 @@
 // What the mouse, the keys and fingers do on an image.
 
-import { el, facts } from "../dom.js";
+import { el } from "../dom.js";
 import { distanceOf, pointAt, tilesOf } from "./panel.js";
 import { isProjection, shownInProjection } from "./planes.js";
 
@@ -10,19 +10,21 @@ const TAP_PX = 10;
 const PAN_PX = 40;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
+const HELP = {
+  Cursor: "click or drag; arrow keys",
+  Slices: "wheel, after a click; Page Up, Page Down",
+  Zoom: "Ctrl + wheel; + and −; 0 to fit",
+  Pan: "Shift + drag, or the right button; Shift + arrow keys",
+  "Full size": "double click; F; Esc to go back",
+  Crosshair: "C",
+  "By touch": "a tap moves the cursor; two fingers zoom and pan",
+};
+
 export const help = () =>
   el(
     "div",
     { class: "keys", role: "note", "aria-label": "Mouse and keys" },
-    facts([
-      ["Cursor", "click or drag; arrow keys"],
-      ["Slices", "wheel, after a click; Page Up and Page Down"],
-      ["Zoom", "Ctrl + wheel; + and −; 0 to fit"],
-      ["Pan", "Shift + drag, or the right button; Shift + arrow keys"],
-      ["Full size", "double click; F; Esc to go back"],
-      ["Crosshair", "C"],
-      ["By touch", "a tap moves the cursor; two fingers zoom and pan"],
-    ]),
+    Object.entries(HELP).map(([task, means]) => el("span", {}, el("b", {}, task), ` ${means}`)),
   );
 
 /** `panel` has the `canvas`, and its present `planes` and `layers`. `keys` maps further keys to what they do. */

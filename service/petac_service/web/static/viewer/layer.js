@@ -56,10 +56,9 @@ export const pointOf = ({ origin, spacing }, voxel) => AXES.map((axis) => origin
 
 export const fromPatient = ({ axes }, position_mm) => axes.map((axis) => dot(axis, position_mm));
 
-export function positionText({ axes }, point) {
-  const position_mm = AXES.map((index) => dot(point, axes.map((axis) => axis[index])));
-  return `${position_mm.map((value, index) => `${"xyz"[index]} ${number(Math.round(value) + 0)}`).join(", ")} mm`;
-}
+/** A point in DICOM's patient coordinates, as three whole numbers of mm. */
+export const coordinates = ({ axes }, point) =>
+  AXES.map((index) => number(Math.round(dot(point, axes.map((axis) => axis[index]))) + 0));
 
 /** A voxel's stored value, or undefined outside the layer. */
 export function valueOf({ values, shape }, voxel) {
@@ -104,9 +103,10 @@ export function valueText({ name, factor, unit }, stored) {
   return name.startsWith("difference") ? text : text.replace("+", "");
 }
 
-/** A stored value with its unit, and after an SUV the activity too. */
-export function reading(layer, stored) {
+/** A stored value with its unit, and after an SUV the activity too if there is room. */
+export function reading(layer, stored, withActivity) {
+  if (stored === undefined) return "outside";
   const main = `${valueText(layer, stored)} ${layer.unit}`;
-  if (!(layer.unit === "SUV" && layer.inBecquerel)) return main;
+  if (!(withActivity && layer.unit === "SUV" && layer.inBecquerel)) return main;
   return `${main} (${valueText({ name: layer.name, factor: 1, unit: "Bq/mL" }, Math.round(stored))} Bq/mL)`;
 }

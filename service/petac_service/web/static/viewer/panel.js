@@ -15,9 +15,11 @@ const total = (numbers) => numbers.reduce((sum, one) => sum + one, 0);
 /** Divide a canvas among planes. A tile's `scale` is in CSS pixels for a mm, and is the same in all. */
 export function tilesOf({ clientWidth: width, clientHeight: height }, planes, view) {
   const length = (direction) => span(view, direction).reduce((from, to) => to - from);
+  // A MIP keeps its size while it turns. The corners of the view, which it then loses, are air.
+  const breadth = (plane) => (isProjection(plane) ? Math.max(length([0, 1, 0]), length([0, 0, 1])) : length(plane.right));
   const options = (planes.length === 1 ? [[[0]]] : ARRANGEMENTS).map((arrangement) => {
     const rows = arrangement.map((row) => row.map((index) => planes[index]));
-    const widths = rows.map((row) => total(row.map((plane) => length(plane.right))));
+    const widths = rows.map((row) => total(row.map(breadth)));
     const heights = rows.map((row) => Math.max(...row.map((plane) => length(plane.down))));
     return { rows, widths, heights, scale: Math.min(width / Math.max(...widths), height / total(heights)) };
   });
@@ -28,7 +30,7 @@ export function tilesOf({ clientWidth: width, clientHeight: height }, planes, vi
     const tileHeight = ((height + GAP_PX) * heights[index]) / total(heights);
     let left = 0;
     for (const plane of row) {
-      const tileWidth = ((width + GAP_PX) * length(plane.right)) / widths[index];
+      const tileWidth = ((width + GAP_PX) * breadth(plane)) / widths[index];
       const size = { width: tileWidth - GAP_PX, height: tileHeight - GAP_PX };
       tiles.push({ plane, left, top, ...size, scale: 0.97 * scale * view.zoom });
       left += tileWidth;

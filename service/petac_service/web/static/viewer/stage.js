@@ -56,6 +56,7 @@ export function stage(root, job, names, load, attempt) {
   const redraw = oncePerFrame(show);
   const windowing = windows(redraw);
   let [layers, figures, frame, enlarged] = [{}, [], null, null];
+  let windowed = {}; // the tab's layers of any frame, so that its controls stay while another frame loads
   let tab, view, controls;
 
   const keys = {
@@ -67,7 +68,7 @@ export function stage(root, job, names, load, attempt) {
   /** Build what needs to know the scan's grid. */
   function start(layer) {
     view = new View(layer, redraw);
-    controls = viewControls(view, () => view.goTo(hottestPoint(hottestOf())));
+    controls = viewControls(view, () => view.goTo(hottestPoint(layers.ac ?? layers.nac)));
     const link = el("a", { href: `#/report/${job.id}` }, "Figures");
     const top = el("div", { class: "controls" }, tabs.length > 1 && el("div", { class: "tabs" }, buttons, link));
     top.append(...[frames, controls.above, windowControls].flat());
@@ -76,11 +77,9 @@ export function stage(root, job, names, load, attempt) {
     new ResizeObserver(redraw).observe(grid);
   }
 
-  const hottestOf = () => layers.ac ?? layers.nac ?? layers.reference_ac ?? view.layer;
-
   /** Show a tab's images, each as soon as it is there. Nothing of an earlier tab or frame stays under the new titles. */
   function open(wanted) {
-    if (wanted !== tab) [figures, enlarged] = [[], null];
+    if (wanted !== tab) [figures, enlarged, windowed] = [[], null, {}];
     [tab, layers] = [wanted, {}];
     buttons.forEach((one, index) => (one.ariaPressed = tabs[index] === tab));
     fill(beside);
@@ -111,7 +110,7 @@ export function stage(root, job, names, load, attempt) {
 
   function goToHotSpot(point) {
     view.goTo(point);
-    grid.scrollIntoView({ block: "nearest" });
+    figures.find((one) => !one.root.hidden).root.scrollIntoView({ block: "nearest" });
   }
 
   function arrange() {
@@ -120,14 +119,18 @@ export function stage(root, job, names, load, attempt) {
       figures = offered.map((one) => figure(one, view, keys));
       fill(grid, figures.map((one) => one.root));
     }
-    if (Object.keys(layers).length) fill(windowControls, windowing.controlsFor(Object.values(layers)));
+    fill(windowControls, windowing.controlsFor(Object.values(Object.assign(windowed, layers))));
     fill(remarks, remarksOn(tab, layers));
     show();
   }
 
   function show() {
     const isPet = (one) => one.names.every((name) => PETS.includes(name));
-    controls.follow(figures.some(isPet), figures.some((one) => one.projected));
+    controls.follow({
+      hasPet: figures.some(isPet),
+      petLoaded: (names.includes("ac") ? "ac" : "nac") in layers,
+      hasProjection: figures.some((one) => one.projected),
+    });
     const suited = figures.filter((one) => controls.choice() !== "mip" || (isPet(one) && !one.projected));
     if (!suited.includes(enlarged)) enlarged = null;
     const shown = enlarged ? [enlarged] : suited;
