@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import petac
 from petac import commands
 from petac_imaging.refusal import Refusal
 
@@ -16,9 +17,7 @@ EXIT_REFUSED = 3
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"petac {version('petac')}")
+        typer.echo(f"petac {petac.__version__}")
         raise typer.Exit
 
 

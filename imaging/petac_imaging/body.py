@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from petac_imaging.refusal import Refusal
 from petac_imaging.resample import smooth
 from petac_imaging.volume import AIR_HU, Grid, Mask, Volume
 
@@ -12,6 +13,8 @@ BONE_ABOVE_HU = 150.0
 # A separate part is a limb if it is larger than any solid piece of a table, or long and beside the trunk.
 LIMB_ML = 500.0
 LIMB_LENGTH_MM = 80.0
+WIDEST_BORE_MM = 900.0
+CUT_SHARE = 0.3  # of a usual plane's activity; a scan's last plane has more where it cuts through the body
 
 
 def in_plane(grid: Grid) -> Mask:
@@ -92,6 +95,30 @@ def trunk_diameter_mm(body: Mask, grid: Grid) -> float:
     counts = body.sum(axis=(1, 2))
     pixels = np.percentile(counts[counts > 0], 80) if counts.any() else 0
     return float(2 * np.sqrt(pixels * grid.spacing_mm[1] * grid.spacing_mm[2] / np.pi))
+
+
+def require_long_axis(pet: Volume, label: str) -> None:
+    """Refuse a PET whose body runs across its axis from foot to head, as when an array was saved in the wrong order.
+
+    A scanner cuts the body off at the ends of that axis alone, and nothing across it is wider than the bore.
+    """
+    axes = [_axis_along(pet.grid, direction) for direction in range(3)]
+    sampled = pet.array[::2, ::2, ::2].clip(min=0)
+    cuts, lengths_mm = [], []
+    for axis in axes:
+        profile = np.trim_zeros(sampled.sum(axis=tuple({0, 1, 2} - {axis})))
+        if not (profile.size and np.isfinite(profile).all()):
+            return  # the checks name that fault
+        usual = np.percentile(profile, 80)
+        cuts.append(max(profile[0], profile[-1]) / usual if usual else 0)
+        lengths_mm.append((profile > CUT_SHARE * usual).sum() * 2 * pet.grid.spacing_mm[axis])
+    for direction, name in enumerate(("right to left", "front to back")):
+        if cuts[2] < CUT_SHARE / 2 and (cuts[direction] > CUT_SHARE or lengths_mm[direction] > WIDEST_BORE_MM):
+            raise Refusal(
+                "bad_orientation",
+                f"{label} has an implausible orientation: the body runs along the axis that is said to go from {name}, "
+                "and not from foot to head. Save it again with the scan's own affine, and its array in that order.",
+            )
 
 
 def _axis_along(grid: Grid, direction: int) -> int:

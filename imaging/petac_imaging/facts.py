@@ -28,6 +28,7 @@ class ScanFacts:
     # which is no true SUV until a calibration has scaled it.
     suv_factor: float | None = None
     prone: bool = False  # face down, so that the table lies in front of the patient
+    on_side: bool = False  # a decubitus position, for which petac cannot place the table
     septa: bool = False  # the header says that the scan was acquired in 2D, where far fewer counts are scatter
     time_of_flight: bool | None = None  # whether the NAC was reconstructed with it
     scatter_corrected: bool | None = None  # some vendors subtract scatter from the NAC too

@@ -1,5 +1,6 @@
 """NIfTI in and out."""
 
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -35,6 +36,7 @@ class NiftiScan:
     unit: Unit = Unit.PROPORTIONAL
     facts: ScanFacts = field(default_factory=ScanFacts)
     label: str = _LABEL
+    position: str = ""  # such as HFP, if a sidecar says it
 
     def volume(self, progress: Progress = no_progress) -> Volume:
         """Read the file."""
@@ -46,6 +48,19 @@ class NiftiScan:
 def is_nifti(path: Path) -> bool:
     """Tell by its name whether a file is NIfTI."""
     return path.name.lower().endswith(SUFFIXES)
+
+
+def stem_of(path: Path) -> str:
+    """Return a NIfTI file's name without its endings."""
+    return path.name[: path.name.lower().rindex(".nii")]
+
+
+def sidecar_position(path: Path) -> str:
+    """Return the PatientPosition in the JSON file that dcm2niix writes beside a NIfTI file, or "" if there is none."""
+    try:
+        return json.loads(path.with_name(f"{stem_of(path)}.json").read_bytes())["PatientPosition"].strip().upper()[:16]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return ""
 
 
 def read_nifti(path: Path, unit: Unit) -> Volume:

@@ -1,6 +1,7 @@
 """`petac models`: list, show, add and check model bundles."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -39,20 +40,31 @@ def show(
 
 @app.command()
 def add(
-    folder: Annotated[
-        Path, typer.Argument(exists=True, file_okay=False, help="A bundle, as `petac export` writes it.")
+    source: Annotated[
+        Path, typer.Argument(exists=True, help="A bundle's folder, as `petac export` writes it, or an ONNX file.")
     ],
+    card: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="For an ONNX file: its card, in TOML.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace an added model of the same name.")] = False,
     data_dir: DataDirOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Test a bundle, then copy it into the data folder, so that it can be asked for by name."""
+    """Test a model, then copy it into the data folder, so that it can be asked for by name."""
+    if source.is_dir() == bool(card):
+        raise typer.BadParameter("Give a bundle's folder alone, or an ONNX file with --card.")
+
     from petac_models.bundles.registry import install
     from petac_models.model import load_model
 
     data_dir = data_folder(config, data_dir)
-    load_model(folder, "cpu", data_dir=data_dir)
-    bundle = install(folder, data_dir, replace)
+    with TemporaryDirectory() as scratch:
+        if card:
+            from petac_training.export.own_network import bundle_network
+
+            source = bundle_network(source, card, Path(scratch)).folder
+        load_model(source, "cpu", data_dir=data_dir)
+        bundle = install(source, data_dir, replace)
     typer.echo(f"Added {bundle.card.name} in {bundle.folder}")
 
 

@@ -26,7 +26,8 @@ def command(
     inputs: Inputs,
     folder: Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="A new or empty folder for the results.")],
     output: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="Any of sct, ac and mu (the attenuation map). [default: sct,ac]")
+        str | None,
+        typer.Option(metavar="NAMES", help="Of sct, ac, mu (the attenuation map) and suv (NIfTI). [default: sct,ac]"),
     ] = None,
     model: Annotated[str, typer.Option(help="An installed model's name, or a bundle's folder.")] = "default",
     series: SeriesUid = None,
@@ -51,6 +52,9 @@ def command(
     septa: Annotated[
         bool | None, typer.Option("--septa/--no-septa", help="Whether it was acquired in 2D, likewise.")
     ] = None,
+    position: Annotated[
+        str | None, typer.Option(metavar="HFS|HFP|...", help="How the patient lay, likewise. HFP and FFP are prone.")
+    ] = None,
     mu_template: Annotated[
         Path | None,
         typer.Option(metavar="IMAGE", help="Write the map on the grid of this DICOM series, NIfTI or Interfile image."),
@@ -59,7 +63,7 @@ def command(
     mu_table: Annotated[bool, typer.Option("--mu-table", help="Put the patient table into the map.")] = False,
     mu_position: Annotated[
         Literal["HFS", "FFS", "HFP", "FFP"] | None,
-        typer.Option(help="How the patient lay, for the map, if neither the scan nor the template says."),
+        typer.Option(help="The same as --position, for a run with the output mu."),
     ] = None,
     mu_partial: Annotated[
         bool, typer.Option("--mu-partial", help="Accept a map that lacks part of the body or the table.")
@@ -95,6 +99,7 @@ def command(
             time_of_flight=time_of_flight,
             scatter_corrected=scatter_corrected,
             septa=septa,
+            position=position,
             mu_template=mu_template,
             mu_format=mu_format,
             mu_table=mu_table,
@@ -124,5 +129,7 @@ def command(
             typer.echo(f"  {line}")
     for refusal in outcome.refused:
         typer.echo(refusal.message, err=True)
+    if outcome.index:
+        typer.echo(f"{len(outcome.results)} done and {len(outcome.refused)} refused. {outcome.index} lists them.")
     if outcome.refused:
         raise typer.Exit(EXIT_REFUSED)

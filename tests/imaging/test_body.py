@@ -1,8 +1,12 @@
+from contextlib import nullcontext
+from itertools import permutations
+
 import numpy as np
 import pytest
 
 from petac import read_series
-from petac_imaging.body import body_mask, without_table
+from petac_imaging.body import body_mask, require_long_axis, without_table
+from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
 
@@ -48,3 +52,14 @@ def test_the_real_ct_loses_the_end_cap_of_its_table(shared_data):
     assert ct.array[tuple(np.rint(grid.index((77, 199, 16))).astype(int))] > 0
     rows_y_mm = grid.position_mm([(0, row, 0) for row in range(grid.shape[1])])[:, 1]
     assert without_table(ct).array[:, rows_y_mm > 160].max() == -1000
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("body", ["cut off at both ends", "cut off and padded", "from head to toe"])
+def test_a_body_must_run_from_foot_to_head(order, body):
+    z, y, x = np.ogrid[-1:1:120j, -1:1:32j, -1:1:40j]
+    inside = (y / 0.5) ** 2 + (x / 0.7) ** 2 + (z / 0.9) ** 2 * (body == "from head to toe") < 1
+    pet = (0.01 * (y**2 + x**2 < 1) + inside * np.ones_like(z))[: None if body == "from head to toe" else 20]
+    pet = np.pad(pet, 4 * (body == "cut off and padded")).transpose(order).astype(np.float32)
+    with pytest.raises(Refusal, match="implausible orientation") if order[0] else nullcontext():
+        require_long_axis(Volume(pet, Grid(pet.shape, (15, 15, 15)), Unit.PROPORTIONAL), "It")

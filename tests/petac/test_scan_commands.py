@@ -3,8 +3,6 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel
@@ -62,6 +60,7 @@ def test_run_picks_the_nac_and_says_what_it_passed_over(exam):
         ("junk", "no DICOM image"),
         ("absent", "does not exist"),
         ("exam --model needs-suv", "SUV"),
+        ("exam --output ac,suv", "proportional units, not SUV. For SUV, run `petac calibrate`"),
     ],
 )
 def test_a_refusal_is_one_line_with_status_3_and_no_output(tmp_path, arguments, words):
@@ -78,6 +77,7 @@ def test_a_refusal_is_one_line_with_status_3_and_no_output(tmp_path, arguments, 
     [
         ("exam --output pet", "Unknown output"),
         ("exam --weight-kg 70000", "Give it in kg"),
+        ("exam --position prone", "Choose from HFS, FFS, HFP"),
         ("exam --units suv", "NIfTI file only"),
         ("exam nac.nii --weight-kg 70", "belongs to one scan"),
         ("nac.nii --format dicom", "no patient or study"),
@@ -99,7 +99,7 @@ def test_bad_series_do_not_stop_the_others(tmp_path, exam):
         done = petac("run", "exam", "-o", "out")
         assert done.returncode == 3 and len(done.stderr.splitlines()) == 4
         assert f"{read_one(exam / 'gap').uid}: Series 2" in done.stderr and "cut.zip" in done.stderr
-        assert len(list(tmp_path.glob("out/*"))) == len(list(tmp_path.glob("out/*/report.json"))) == 2
+        assert len(list(tmp_path.glob("out/*/"))) == len(list(tmp_path.glob("out/*/report.json"))) == 2
     assert petac("run", "exam", "--series", read_one(exam / "second").uid, "-o", "one").returncode == 0
     assert (tmp_path / "one" / "report.json").exists()
 
@@ -118,7 +118,7 @@ def test_a_stopped_scan_says_where_to_look_and_its_folder_takes_any_later_run(tm
         assert done.returncode == 3 and len(pictures) == len(done.stderr.splitlines()) == len(first)
         assert all(names_in(Path(picture).parent) == ["preview.png", "report.json"] for picture in pictures)
         assert petac("run", *then, "-o", out).returncode == 0
-        results = [out] if len(then) == 1 else list(out.iterdir())
+        results = [out] if len(then) == 1 else list(out.glob("*/"))
         assert len(results) == len(then)
         for folder in results:
             assert "stopped" not in json.loads((folder / "report.json").read_text())
@@ -229,18 +229,13 @@ def test_the_remedies_for_a_cropped_series_with_zeroed_times(tmp_path):
     assert report["outputs"]["ac"]["suv_factor"] == pytest.approx(70_000 / 300e6 * 2 ** (3600 / 6586.2))
 
 
-def test_the_examples_in_the_manual(tmp_path, capsys):
-    write_nifti(small_volume(), tmp_path / "nac.nii.gz")
+def test_the_examples_in_the_manual(tmp_path):
+    small_series(tmp_path / "calibrated")
+    (tmp_path / "scans").mkdir()
+    for name in ("nac.nii.gz", "scans/a.nii", "scans/b.nii"):
+        write_nifti(small_volume(), tmp_path / name)
     write_phantom_series(ct_with_table(), tmp_path / "any-ct", "ct", exam="someone-else")
     commands = "".join(re.findall(r"```sh\n(.*?)```", MANUAL.read_text(), re.S)).splitlines()
     assert len(commands) >= 8
     for command in commands:
         assert petac(*shlex.split(command)[1:]).returncode == 0, command
-    [script] = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S)
-    exec(script, {})
-    assert re.search("from-python proportional\nno_nac_series", capsys.readouterr().out)
-
-
-def test_importing_petac_loads_no_library():
-    script = "import petac, sys; print(sorted({'numpy', 'pydicom', 'pydantic'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

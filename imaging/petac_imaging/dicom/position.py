@@ -1,5 +1,7 @@
 """How the patient lay. CT says it in PatientPosition; PET must say it in codes instead (PS3.3 C.7.3.1, C.8.4.6)."""
 
+from typing import Any
+
 from petac_imaging.dicom.files.header import Header
 
 ENTRY = {"HF": ("102540008", "headfirst"), "FF": ("102541007", "feet-first")}
@@ -9,6 +11,7 @@ POSTURE = {
     "DR": ("102535000", "right lateral decubitus"),
     "DL": ("102536004", "left lateral decubitus"),
 }
+PATIENT_POSITIONS = tuple(entry + posture for posture in POSTURE for entry in ENTRY)
 
 
 def patient_position(source: Header) -> str:
@@ -20,6 +23,11 @@ def patient_position(source: Header) -> str:
     entry = _term(source.item("PatientGantryRelationshipCodeSequence"), ENTRY)
     posture = _term(orientation.item(modifier) or source.item(modifier), POSTURE)
     return entry + posture if entry and posture else ""
+
+
+def posture_facts(position: str) -> dict[str, Any]:
+    """Return what a position such as HFP means for `ScanFacts`, by the names of its fields."""
+    return {"prone": position.endswith("P"), "on_side": position.endswith(("DR", "DL"))}
 
 
 def _term(coded: Header, terms: dict[str, tuple[str, str]]) -> str:

@@ -3,11 +3,12 @@
 import re
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
 from petac_imaging.dicom.files.frames import Frame
 from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.kind import corrections
-from petac_imaging.dicom.position import patient_position
+from petac_imaging.dicom.position import patient_position, posture_facts
 from petac_imaging.dicom.suv.quantity import Quantity
 from petac_imaging.dicom.suv.tracer import nuclide_of, radiopharmaceutical, tracer_of
 from petac_imaging.facts import ScanFacts, Scanner
@@ -47,7 +48,7 @@ def read_facts(header: Header, frames: Sequence[Frame], grid: Grid, quantity: Qu
         age_years=_age_years(header),
         weight_kg=quantity.weight_kg if quantity else None,
         suv_factor=quantity.suv_factor if quantity else None,
-        prone=_is_prone(header, grid),
+        **_posture(header, grid),
         septa=header.text("CollimatorType").upper() == "RING",
         time_of_flight=_time_of_flight(header),
         scatter_corrected="SCAT" in listed if (listed := corrections(header)) else None,
@@ -64,10 +65,12 @@ def _time_of_flight(header: Header) -> bool | None:
     return True if _WITH_TIME_OF_FLIGHT.search(method) else None
 
 
-def _is_prone(header: Header, grid: Grid) -> bool:
-    """Return whether the patient lay face down. Failing the header, scanners store the table at the image's bottom."""
-    position = patient_position(header)
-    return position in ("HFP", "FFP") if position else grid.axes[1][1] < -0.5
+def _posture(header: Header, grid: Grid) -> dict[str, Any]:
+    """Return how the patient lay. Failing the header, scanners store the table at the image's bottom."""
+    if position := patient_position(header):
+        return posture_facts(position)
+    leftwards, backwards, _ = grid.axes[1]
+    return {"prone": backwards < -0.5, "on_side": abs(leftwards) > 0.9}
 
 
 def _protocol(header: Header, frames: Sequence[Frame], grid: Grid, nuclide: str | None) -> str:

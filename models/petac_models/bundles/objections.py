@@ -89,6 +89,9 @@ def _patient_objections(card: Card, facts: ScanFacts) -> Iterator[Refusal]:
             yield _outside(card, subject, _listed(entries), f'the {subject} is "{found}"')
     if facts.age_years is not None and scope.ages and not any(ages.matches(facts.age_years) for ages in scope.ages):
         yield _outside(card, "age", f"patients of {_listed(scope.ages)}", "the patient's age is outside that")
+    if facts.on_side:
+        found = "this one lay on one side, and the correction would put the table behind the back"
+        yield _outside(card, "position", "patients who lie supine or prone", found)
 
 
 def _geometry_objections(card: Card, grid: Grid) -> Iterator[Refusal]:

@@ -2,26 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 
-from petac_imaging.phantom.scan import DEMO_SUV_FACTOR, demo_scan
 from petac_imaging.refusal import Refusal
-from petac_imaging.resample import resample
-from petac_imaging.volume import Array, Unit, Volume
+from petac_imaging.volume import Array
 from petac_models.bundles.bundle import FILES, Bundle, write_bundle
 from petac_models.bundles.card import Card
 from petac_models.patching.channels import Channel
 from petac_models.patching.hints import with_hints
-from petac_models.patching.normalisation import Normalisation
-from petac_models.patching.tiling import Tiling, cut
 from petac_models.runtimes.offline import import_onnxruntime
 from petac_training.export.graph import to_onnx
+from petac_training.export.own_network import sample_patch, validated_card
 from petac_training.method import Method, build_method
 from petac_training.patches.preparation import read_normalisation, takes_suv
 from petac_training.recipe import merge, override, read_toml, recipe_error, with_nulls
@@ -31,7 +26,6 @@ from petac_training.runs import folder, provenance
 # first and a fortieth of the second, in Dong's network, whose instance normalisation sums over whole patches.
 LARGEST_SHARE, MEAN_SHARE = 2e-3, 2e-4
 NEGLIGIBLE = 1e-6  # onnxruntime approximates tanh and the sigmoid, so its error does not shrink with their value
-PHANTOM_SLICES = 48  # they hold lungs, tumour and liver
 FROM_TRAINING = ("input_scale", "normalisation", "hints", "channels", "tiling", "weights_sha256")
 
 
@@ -50,7 +44,7 @@ def export(
 
     given = merge({"card": record.recipe.card}, read_toml(card_file) if card_file else {})
     card = _card(record, method, kept["position"]["step"], target.resolve().name, override(given, overrides))
-    patch = _sample_patch(record.tiling, read_normalisation(record.normalisation))
+    patch = sample_patch(record.tiling, read_normalisation(record.normalisation))
     sample = with_hints(patch, [1] * len(card.hints))
     weights = to_onnx(network, torch.from_numpy(sample))
     # A second, different patch shows that tracing has fixed neither the batch size nor anything of the first.
@@ -80,20 +74,6 @@ def checked_difference(found: Array, expected: Array, channels: Sequence[Channel
     return float(difference.max())
 
 
-@cache
-def _phantom_suv() -> Volume:
-    nac = demo_scan(slices=PHANTOM_SLICES).nac
-    return nac.with_array(nac.array * DEMO_SUV_FACTOR, Unit.SUV_BW)
-
-
-def _sample_patch(tiling: Tiling, normalisation: Normalisation) -> Array:
-    """Cut the self-test's patch from the middle of the phantom, so that a bundle holds no patient's image."""
-    volume = resample(_phantom_suv(), tiling.grid_for(_phantom_suv().grid))
-    start = (np.subtract(volume.grid.shape, tiling.patch) // 2).tolist()
-    patch = normalisation.for_scan(volume)(cut(volume.array, tuple(start), tiling.patch))
-    return patch.reshape(1, 1, *tiling.network_patch)
-
-
 def _card(record: folder.RunRecord, method: Method, steps: int, name: str, tables: dict[str, Any]) -> Card:
     """Build the card from what the run knows, with the user's [card] table laid over it."""
     for key in sorted(tables.keys() - {"card"}):
@@ -114,13 +94,7 @@ def _card(record: folder.RunRecord, method: Method, steps: int, name: str, table
         "tiling": asdict(record.tiling),
         "scope": provenance.scope(record, in_suv),
     }
-    try:
-        card = Card.model_validate(merge(known, given))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key, value = ".".join(map(str, ("card", *fault["loc"]))), fault["input"]
-        problem = "is not valid" if isinstance(value, dict) else f"cannot be {value!r}"
-        raise recipe_error(key, f"{problem}: {fault['msg']}") from error
+    card = validated_card(merge(known, given))
     # The recipe may add to these, but cannot hide what the cohort was.
     history = f"{provenance.trained_on(record, steps)} {card.trained_on}".strip()
     credits = tuple(dict.fromkeys([*card.credits, *record.credits]))

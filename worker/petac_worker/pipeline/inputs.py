@@ -6,23 +6,43 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from petac_imaging.dicom import Found, Kind, Series, Supplied, choose_nac, choose_one, find_series
 from petac_imaging.dicom.discovery import require_series
+from petac_imaging.dicom.kind import WARNING
+from petac_imaging.dicom.position import patient_position, posture_facts
 from petac_imaging.facts import ScanFacts
-from petac_imaging.interfile import is_interfile, read_interfile_grid
-from petac_imaging.nifti import NiftiScan, is_nifti, read_nifti, read_nifti_grid
+from petac_imaging.interfile import ScannerGrid, is_interfile, read_interfile_grid
+from petac_imaging.limits import check_extent, check_shape
+from petac_imaging.nifti import SUFFIXES, NiftiScan, is_nifti, opened, read_nifti, read_nifti_grid, sidecar_position
 from petac_imaging.nifti_frames import nifti_time_frames
-from petac_imaging.progress import Progress
+from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.time_frames import TimeFrames
-from petac_imaging.volume import Unit
-from petac_worker.pipeline.options import MapTemplate
+from petac_imaging.volume import Unit, Volume
+from petac_worker.pipeline.options import MapTemplate, Options
 
 if TYPE_CHECKING:
     from petac_imaging.physics.table import MeasuredTable
 
-Scan = Series | NiftiScan
-_NIFTI_UNITS = {"proportional": Unit.PROPORTIONAL, "bqml": Unit.BQ_PER_ML, "suv": Unit.SUV_BW}
+
+@dataclass(frozen=True)
+class VolumeScan:
+    """A NAC PET that a Python program holds in memory, with what that program says of it."""
+
+    nac: Volume
+    facts: ScanFacts
+    label: str = "The volume"
+    position: str = ""
+
+    def volume(self, progress: Progress = no_progress) -> Volume:
+        """Return the values, as the 32-bit floats in one block that the pipeline takes."""
+        return self.nac.with_array(np.ascontiguousarray(self.nac.array, np.float32))
+
+
+Scan = Series | NiftiScan | VolumeScan
+_UNITS = {"proportional": Unit.PROPORTIONAL, "bqml": Unit.BQ_PER_ML, "suv": Unit.SUV_BW}
 _ACQUISITION_WORDS = {
     "time_of_flight": "reconstructed with time of flight",
     "scatter_corrected": "corrected for scatter",
@@ -36,21 +56,47 @@ class Inputs:
 
     scans: list[Scan] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # each other series, and why
-    unreadable: list[Refusal] = field(default_factory=list)  # zips and folders that may have held a scan
+    unreadable: dict[str, Refusal] = field(default_factory=dict)  # by path: zips and folders that may have held a scan
 
 
 def gather(
-    inputs: Sequence[Path | Scan], series_uid: str | None, supplied: Supplied, units: str | None, progress: Progress
+    inputs: Sequence[Path | Scan | Volume],
+    series_uid: str | None,
+    supplied: Supplied,
+    units: str | None,
+    progress: Progress,
 ) -> Inputs:
-    """Find the NAC scans among paths and scans, and give a single one the weight, dose and times in `supplied`."""
+    """Find the NAC scans among paths, scans and volumes, and give a single one the weight, dose and times supplied.
+
+    A folder stands for the DICOM series in it or, if it has none, for its NIfTI files.
+    """
     paths = [one for one in inputs if isinstance(one, Path)]
-    gathered = Inputs(scans=[one for one in inputs if not isinstance(one, Path)])
-    nifti_paths = list(dict.fromkeys(filter(is_nifti, paths)))
+    gathered = Inputs(scans=[one for one in inputs if not isinstance(one, Path | Volume)])
+    volumes = [one for one in inputs if isinstance(one, Volume)]
+    for number, volume in enumerate(volumes, start=1):
+        scan = volume_scan(volume, supplied)
+        gathered.scans.append(replace(scan, label=f"Volume {number}") if len(volumes) > 1 else scan)
+    others = [path for path in paths if not is_nifti(path)]
+    found = find_series(others, progress)
+    in_folders = {folder: files for folder in others if (files := _nifti_files(folder, found, gathered))}
+    nifti_paths = [*filter(is_nifti, paths), *(path for files in in_folders.values() for path in files)]
     if not nifti_paths:
         refuse_units(units)
-    gathered.scans += [nifti_scan(path, units, supplied) for path in nifti_paths]
-    if (others := [path for path in paths if not is_nifti(path)]) or not gathered.scans:
-        _add_dicom(gathered, others, series_uid, progress)
+    distinct = {path.resolve(): path for path in nifti_paths}
+    gathered.scans += [nifti_scan(path, units, supplied) for path in distinct.values()]
+    if (without_nifti := [path for path in others if path not in in_folders]) or not gathered.scans:
+        try:
+            _add_dicom(gathered, found, series_uid)
+        except Refusal as refusal:
+            if not gathered.scans:
+                raise
+            gathered.unreadable = dict.fromkeys(map(str, without_nifti), refusal)
+    if series_uid is None:
+        gathered.unreadable |= {
+            one.name: Refusal(one.refusal.code, f"{one.name!r}: {one.refusal}")
+            for one in found.unexplained()
+            if one.refusal
+        }
     if supplied.given():
         if len(gathered.scans) > 1:
             raise Refusal(
@@ -63,41 +109,122 @@ def gather(
 
 
 def refuse_units(units: str | None) -> None:
-    """Refuse units that were given for DICOM input."""
+    """Refuse units that were given for an input that states its own."""
     if units:
-        raise Refusal("bad_option", "Units can be given for a NIfTI file only: DICOM states its own. Leave them out.")
+        raise Refusal(
+            "bad_option",
+            "Units can be given for a NIfTI file only: all else states its own. Leave them out.",
+        )
+
+
+def unit_named(units: str | None) -> Unit:
+    """Return the unit of a PET that a user names: proportional, which is the default, bqml or suv."""
+    if (unit := _UNITS.get(units or "proportional")) is None:
+        raise Refusal("bad_option", f"Unknown units. Choose from {', '.join(_UNITS)}.")
+    return unit
 
 
 def nifti_scan(path: Path, units: str | None, supplied: Supplied) -> NiftiScan:
-    """Return a NIfTI file as a scan in the units that its user names."""
-    if (unit := _NIFTI_UNITS.get(units or "proportional")) is None:
-        raise Refusal("bad_option", f"Unknown units. Choose from {', '.join(_NIFTI_UNITS)}.")
+    """Return a NIfTI file as a scan in the units that its user names, and in the position that its sidecar gives."""
+    unit, position = unit_named(units), sidecar_position(path)
+    facts = replace(_bare_facts("A NIfTI file", unit, supplied), **posture_facts(position))
+    return NiftiScan(path, unit, facts, position=position)
+
+
+def volume_scan(volume: Volume, supplied: Supplied) -> VolumeScan:
+    """Return a volume as a scan, unless it is no PET or has an impossible size."""
+    if volume.unit not in _UNITS.values():
+        raise Refusal("no_nac_series", f"The volume is in {volume.unit}, so it is no PET. Give the NAC PET.")
+    scan = VolumeScan(volume, _bare_facts("A volume", volume.unit, supplied))
+    check_shape(volume.grid.shape, scan.label)
+    check_extent(volume.grid, scan.label)
+    return scan
+
+
+def with_borrowed_facts(scan: Scan, facts: ScanFacts) -> Scan:
+    """Return a volume's scan with the facts of the series that it came from. Their SUV factor must be for its unit."""
+    if not isinstance(scan, VolumeScan):
+        raise Refusal("bad_option", "Facts stand in for the header that a volume lacks. Leave them out for a file.")
+    same_unit = scan.nac.unit is (Unit.BQ_PER_ML if facts.scanner.units == "BQML" else Unit.PROPORTIONAL)
+    suv_factor = facts.suv_factor if same_unit else scan.facts.suv_factor
+    return replace(scan, facts=replace(facts, suv_factor=suv_factor, weight_kg=scan.facts.weight_kg or facts.weight_kg))
+
+
+def _bare_facts(subject: str, unit: Unit, supplied: Supplied) -> ScanFacts:
     if supplied.given().keys() - {"weight_kg"}:
-        raise Refusal("bad_option", "A NIfTI file has no times to work out an SUV from. Convert it to SUV, and say so.")
-    facts = ScanFacts(weight_kg=supplied.weight_kg, suv_factor=1.0 if unit is Unit.SUV_BW else None)
-    return NiftiScan(path, unit, facts)
+        raise Refusal("bad_option", f"{subject} has no times to work out an SUV from. Convert it to SUV, and say so.")
+    return ScanFacts(weight_kg=supplied.weight_kg, suv_factor=1.0 if unit is Unit.SUV_BW else None)
+
+
+def _nifti_files(folder: Path, found: Found, gathered: Inputs) -> list[Path]:
+    """Return the NIfTI files of a folder without DICOM series. Beside a series they are masks or copies, not scans."""
+    skipped = [Path(one.name) for one in found.skipped if one.name.lower().endswith(SUFFIXES)]
+    files = [path for path in skipped if path.is_relative_to(folder) and path.name[0] != "." and path.is_file()]
+    if files and any(Path(series.instances[0].file.name).is_relative_to(folder) for series in found.series):
+        gathered.passed_over.append(f"the NIfTI files in {folder}, since it holds DICOM series. Name them to run them")
+        return []
+    own = set(filter(_is_own, files))
+    gathered.passed_over += [f"{path}: {Kind.OWN}" for path in sorted(own)]
+    return [path for path in files if path not in own]
+
+
+def _is_own(path: Path) -> bool:
+    try:
+        with opened(path) as image:
+            return image.header["descrip"].item().startswith(WARNING.encode())
+    except Refusal:  # the file then gets that refusal as a scan
+        return False
 
 
 def time_frames_of(scan: Scan) -> TimeFrames | None:
     """Return the frames of a dynamic or gated scan, or None for a static one."""
+    if isinstance(scan, VolumeScan):
+        return None
     return scan.time_frames if isinstance(scan, Series) else nifti_time_frames(scan)
+
+
+def position_of(scan: Scan, options: Options) -> str:
+    """Return how the patient lay, such as HFP, or "" if nothing says so. Statements that disagree are refused."""
+    template = options.mu.template and options.mu.template.grid
+    stated = {
+        "its header": patient_position(scan.header) if isinstance(scan, Series) else "",
+        "the JSON file beside it": "" if isinstance(scan, Series) else scan.position,
+        "the template": template.position if isinstance(template, ScannerGrid) else "",
+        "--position": options.position or "",
+        "--mu-position": options.mu.position or "",
+    }
+    if len(positions := set(stated.values()) - {""}) > 1:
+        claims = " and ".join(f"{one!r} by {source}" for source, one in stated.items() if one)
+        code = "template_mismatch" if stated["the template"] or stated["--mu-position"] else "bad_option"
+        raise Refusal(code, f"{scan.label}: The patient's position is {claims}. Correct the one that is wrong.")
+    return positions.pop() if positions else ""
+
+
+def with_position(scan: Scan, options: Options) -> Scan:
+    """Return the scan with the patient's position among its facts, wherever that is stated."""
+    position = position_of(scan, options)
+    return _with_facts(scan, posture_facts(position)) if position else scan
 
 
 def with_acquisition(scan: Scan, acquisition: Mapping[str, Any]) -> Scan:
     """Return the scan with `Options.acquisition` among its facts. A value that contradicts the header is refused."""
-    if not acquisition:
+    if acquisition and isinstance(scan, Series):
+        stated = asdict(scan.facts) | ({} if scan.header.text("CollimatorType") else {"septa": None})
+        for name, value in acquisition.items():
+            if stated[name] not in (None, value):
+                raise Refusal(
+                    "bad_option",
+                    f"{scan.label}: Its header says that it is {'' if stated[name] else 'not '}"
+                    f"{_ACQUISITION_WORDS[name]}. Leave that option out: it is for scans that do not say.",
+                )
+    return _with_facts(scan, acquisition)
+
+
+def _with_facts(scan: Scan, changes: Mapping[str, Any]) -> Scan:
+    if (facts := replace(scan.facts, **changes)) == scan.facts:
         return scan
-    facts = replace(scan.facts, **acquisition)
-    if isinstance(scan, NiftiScan):
+    if not isinstance(scan, Series):
         return replace(scan, facts=facts)
-    stated = asdict(scan.facts) | ({} if scan.header.text("CollimatorType") else {"septa": None})
-    for name, value in acquisition.items():
-        if stated[name] not in (None, value):
-            raise Refusal(
-                "bad_option",
-                f"{scan.label}: Its header says that it is {'' if stated[name] else 'not '}{_ACQUISITION_WORDS[name]}. "
-                "Leave that option out: it is for scans that do not say.",
-            )
     scan = copy(scan)
     scan.facts = facts
     return scan
@@ -144,22 +271,12 @@ def _only_ct(found: Found) -> Series:
     return cts[0]
 
 
-def _add_dicom(gathered: Inputs, paths: Sequence[Path], series_uid: str | None, progress: Progress) -> None:
-    found = find_series(paths, progress)
-    try:
-        chosen = choose_nac(found, series_uid)
-    except Refusal as refusal:
-        if not gathered.scans:
-            raise
-        gathered.unreadable.append(refusal)
-        return
+def _add_dicom(gathered: Inputs, found: Found, series_uid: str | None) -> None:
+    chosen = choose_nac(found, series_uid)
     gathered.scans += chosen
     if series_uid is None:
-        gathered.passed_over = [
+        gathered.passed_over += [
             f"{one.label}: {one.reason if one.kind is Kind.OTHER else one.kind}"
             for one in found.series
             if one not in chosen
-        ]
-        gathered.unreadable = [
-            Refusal(one.refusal.code, f"{one.name!r}: {one.refusal}") for one in found.unexplained() if one.refusal
         ]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from petac_imaging.dicom import Series
-from petac_imaging.dicom.position import patient_position
 from petac_imaging.interfile import POSITIONS, ScannerGrid, write_interfile
 from petac_imaging.nifti import write_nifti
 from petac_imaging.physics import attenuation_map
@@ -15,7 +14,7 @@ from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.table import Table
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume, triple
-from petac_worker.pipeline.inputs import Scan
+from petac_worker.pipeline.inputs import Scan, position_of
 from petac_worker.pipeline.options import MapOptions, Options
 
 MOST_BODY_LEFT_OUT = 0.002  # a speck that the model has put beside the body is no reason to refuse
@@ -26,10 +25,9 @@ def write_map(sct: Volume, scan: Scan, options: Options, folder: Path, descripti
     """Write the attenuation map of a synthetic CT that lies on its scan's grid, and return its entry for the report."""
     asked, mu = options.mu, sct.with_array(hu_to_mu(sct.array), Unit.MU_PER_CM)
     try:
-        position = _position(scan, asked)
+        position = _position(scan, options)
         grid, notes = _placed(scan, mu.grid, asked, position)
-        prone = position.endswith("P") if position else scan.facts.prone
-        table = attenuation_map.table_under(mu, options.table or Table(), prone) if asked.table else None
+        table = attenuation_map.table_under(mu, options.table or Table(), scan.facts.prone) if asked.table else None
         if asked.template or table:
             notes += _what_is_missing(mu, grid, table, asked.partial)
         mu = attenuation_map.map_on(mu, grid, table)
@@ -42,18 +40,11 @@ def write_map(sct: Volume, scan: Scan, options: Options, folder: Path, descripti
     return files | entry | {"table": table_name, "notes": notes}
 
 
-def _position(scan: Scan, asked: MapOptions) -> str:
+def _position(scan: Scan, options: Options) -> str:
     """Return how the patient lay, or "" if nothing says so and the map does not need it."""
+    asked = options.mu
     template = asked.template and asked.template.grid
-    stated = {
-        "its header": patient_position(scan.header) if isinstance(scan, Series) else "",
-        "the template": template.position if isinstance(template, ScannerGrid) else "",
-        "--mu-position": asked.position or "",
-    }
-    if len(positions := set(stated.values()) - {""}) > 1:
-        claims = " and ".join(f"{one!r} by {source}" for source, one in stated.items() if one)
-        raise Refusal("template_mismatch", f"The patient's position is {claims}. Correct the one that is wrong.")
-    position = positions.pop() if positions else ""
+    position = position_of(scan, options)
     in_scanner_axes = isinstance(template, ScannerGrid) or asked.format == "interfile"
     if position and position not in POSITIONS and (in_scanner_axes or asked.table):
         raise Refusal(
@@ -67,7 +58,7 @@ def _position(scan: Scan, asked: MapOptions) -> str:
         raise Refusal(
             "bad_option",
             "Interfile has the scanner's axes, and nothing says how the patient lay. "
-            f"Give --mu-position, one of {', '.join(POSITIONS)}.",
+            f"Give --position, one of {', '.join(POSITIONS)}.",
         )
     return position
 

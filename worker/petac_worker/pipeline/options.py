@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from petac_imaging.dicom.position import PATIENT_POSITIONS
 from petac_imaging.interfile import POSITIONS, ScannerGrid
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid
@@ -11,7 +12,8 @@ from petac_imaging.volume import Grid
 if TYPE_CHECKING:
     from petac_imaging.physics.table import MeasuredTable
 
-OUTPUTS = ("sct", "ac", "mu")
+SERIES_FOR = {"sct": "sct", "ac": "ac", "mu": "sct", "suv": "ac"}  # the series from which each output is made
+OUTPUTS = tuple(SERIES_FOR)
 FORMATS = ("dicom", "nifti")
 CT_GRIDS = ("pet", "512")
 MAP_FORMATS = ("nifti", "interfile")
@@ -32,7 +34,7 @@ class MapTemplate:
 
 @dataclass(frozen=True)
 class MapOptions:
-    """How the output `mu` is written. None of this changes another output."""
+    """How the output `mu` is written. Only a position, here or in the template, bears on another output."""
 
     template: MapTemplate | None = None  # by default the map has the NAC's grid
     format: str = "nifti"
@@ -55,7 +57,7 @@ class Options:
     """The options of `petac run` that apply to each scan. A wrong one is refused with `bad_option`."""
 
     outputs: tuple[str, ...] | None = None  # by default the series that the model gives: sct and ac
-    format: str | None = None  # by default that of the input; `mu` has a format of its own
+    format: str | None = None  # by default that of the input; `mu` has a format of its own, and `suv` is NIfTI
     ct_grid: str = "pet"
     override: bool = False  # run a scan that lies outside the model's card, and record that
     table: "MeasuredTable | None" = None  # the scanner's own patient table, in place of the usual one
@@ -63,6 +65,7 @@ class Options:
     time_of_flight: bool | None = None
     scatter_corrected: bool | None = None
     septa: bool | None = None
+    position: str | None = None  # how the patient lay, such as HFP, where the scan does not say
     mu: MapOptions = MapOptions()
 
     def __post_init__(self) -> None:
@@ -72,6 +75,8 @@ class Options:
             raise Refusal("bad_option", f"Unknown format. Choose {' or '.join(FORMATS)}.")
         if self.ct_grid not in CT_GRIDS:
             raise Refusal("bad_option", f"Unknown grid for the CT. Choose {' or '.join(CT_GRIDS)}.")
+        if self.position not in (None, *PATIENT_POSITIONS):
+            raise Refusal("bad_option", f"Unknown patient position. Choose from {', '.join(PATIENT_POSITIONS)}.")
         if self.mu != MapOptions() and "mu" not in (self.outputs or ()):
             raise Refusal("bad_option", "Options for the attenuation map need that output. Add mu to --output.")
         for name, value in self.acquisition.items():
@@ -84,10 +89,17 @@ class Options:
         said = {name: getattr(self, name) for name in ("time_of_flight", "scatter_corrected", "septa")}
         return {name: value for name, value in said.items() if value is not None}
 
+    @property
+    def supplied(self) -> dict[str, Any]:
+        """All that the caller has said in place of a header, as a result records it."""
+        return self.acquisition | ({"position": self.position} if self.position else {})
+
     def for_report(self) -> dict[str, Any]:
         """Return the options as the report holds them, with fingerprints in place of the table and the template."""
         plain = {name: getattr(self, name) for name in ("outputs", "format", "ct_grid", "override")}
         plain["table"] = self.table and self.table.fingerprint
+        if self.position:  # head or feet first changes a map in the scanner's axes, and nothing else
+            plain["position"] = self.position
         if self.mu != MapOptions():
             plain["mu"] = vars(self.mu) | {"template": self.mu.template and self.mu.template.fingerprint}
         return plain

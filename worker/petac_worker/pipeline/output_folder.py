@@ -14,17 +14,18 @@ from typing import Any
 from petac_imaging.dicom.writing.files import file_name
 from petac_imaging.drafts import DRAFT_PREFIX
 from petac_imaging.refusal import Refusal
+from petac_worker.pipeline.index import is_index
 
 REPORT = "report.json"
 PREVIEW = "preview.png"
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", "lost+found")
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".~lock.index.csv#", "lost+found")
 
 
 def check_free(folder: Path, result_id: str | None = None) -> None:
     """Refuse a folder that holds anything but an earlier result: the one with `result_id`, if that is given."""
     if not (entries := _entries(folder)):
         return
-    report = _report(folder)
+    report = read_report(folder)
     if report is None or not _files(folder, entries) <= _listed_files(report):
         raise _occupied(folder, "other files")
     if result_id not in (None, report["result_id"]):
@@ -33,9 +34,17 @@ def check_free(folder: Path, result_id: str | None = None) -> None:
 
 def make_room_for_several(folder: Path) -> None:
     """Refuse a folder that holds anything but folders of results. Remove what one stopped scan has left in it."""
-    if not all(_report(entry) for entry in _entries(folder)):
+    if not all(read_report(entry) for entry in _entries(folder)):
         raise _occupied(folder, "other files")
     _remove_stop(folder)
+
+
+def finished_report(folder: Path) -> dict[str, Any] | None:
+    """Return the report of the result in a folder, unless one of its files is missing, or empty after a power cut."""
+    if (report := read_report(folder)) is None or "stopped" in report:
+        return None
+    sizes = [path.stat().st_size for name in _listed_files(report) if (path := folder / name).is_file()]
+    return report if all(sizes) and len(sizes) == 2 + sum(one["files"] for one in report["outputs"].values()) else None
 
 
 def holds_result(folder: Path) -> bool:
@@ -76,12 +85,12 @@ def write_report(folder: Path, report: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Return what the folder holds, without litter, drafts, and what stopped scans have left."""
+    """Return what the folder holds, without litter, drafts, an index, and what stopped scans have left."""
     if folder.exists() and not folder.is_dir():
         raise Refusal("output_occupied", f"{folder} is a file. Give a new or empty folder for the output.")
     ignored = (*_LITTER, REPORT, PREVIEW) if _is_stopped(folder) else _LITTER
     entries = [path for path in folder.glob("*") if not (path.name in ignored or path.name.startswith(DRAFT_PREFIX))]
-    return [path for path in entries if not (_is_stopped(path) and not _entries(path))]
+    return [path for path in entries if not (is_index(path) or (_is_stopped(path) and not _entries(path)))]
 
 
 def _files(folder: Path, entries: list[Path]) -> set[str]:
@@ -89,7 +98,8 @@ def _files(folder: Path, entries: list[Path]) -> set[str]:
     return {path.relative_to(folder).as_posix() for path in paths}
 
 
-def _report(folder: Path) -> dict[str, Any] | None:
+def read_report(folder: Path) -> dict[str, Any] | None:
+    """Return the report in a folder, or None if it holds none of petac's."""
     try:
         report = json.loads((folder / REPORT).read_bytes())
     except (OSError, ValueError):
@@ -98,7 +108,7 @@ def _report(folder: Path) -> dict[str, Any] | None:
 
 
 def _is_stopped(folder: Path) -> bool:
-    return "stopped" in (_report(folder) or {})
+    return "stopped" in (read_report(folder) or {})
 
 
 def _remove_stop(folder: Path) -> None:

@@ -69,7 +69,8 @@ def _under_banner(picture: Image.Image, checks: Sequence[Check], reason: str) ->
     """Return the picture below a red banner that names the failed checks and gives the reason."""
     failed = " and ".join(f'"{check.name.replace("_", " ")}"' for check in checks if not check.passed)
     lines = [(line, 26) for line in textwrap.wrap(f"STOPPED by the check {failed}", picture.width // 15)]
-    lines += [(line, 16) for line in textwrap.wrap(f"No series was made. {reason}", picture.width // 9)]
+    account = f"No series was made. {reason}".replace("_", " ")
+    lines += [(line, 16) for line in textwrap.wrap(account, picture.width // 9)]
     height = 2 * _MARGIN + sum(size + 8 for _, size in lines)
     whole = Image.new("RGB", (picture.width, height + picture.height), _STOP)
     whole.paste(picture, (0, height))

@@ -27,7 +27,7 @@ def notes_on_scale(scan: Scan, ac: Volume | None) -> tuple[str, ...]:
             " For SUV, run `petac calibrate` on this scanner's CT-corrected exams." if isinstance(scan, Series) else ""
         )
         return (f"The corrected PET is in proportional units, not SUV.{remedy}",)
-    cause = f": {scan.quantity.evidence.why_not()}" if isinstance(scan, Series) else "."
+    cause = f": {scan.quantity.evidence.why_not()}" if isinstance(scan, Series) else ", since it comes with no dose."
     return (f"The corrected PET is in Bq/mL, but has no SUV{cause}",)
 
 
@@ -43,10 +43,8 @@ def remarks(scan: Scan, correction: Correction, calibration: Calibration | None,
     texts = [f"Overridden: {text}" for text in correction.overridden]
     if isinstance(scan, Series) and (record := scan.supplied.record()):
         texts.append(f"{record}.")
-    if options.acquisition:
-        texts.append(
-            f"Supplied by the user: {' '.join(f'{key}={value}' for key, value in options.acquisition.items())}."
-        )
+    if options.supplied:
+        texts.append(f"Supplied by the user: {' '.join(f'{key}={value}' for key, value in options.supplied.items())}.")
     if (
         options.table
         and calibration
@@ -83,7 +81,7 @@ def report_of(
         "petac_version": version("petac"),
         "source": source | facts,
         "scanner": scanner,
-        "supplied": (scan.supplied.given() if isinstance(scan, Series) else {}) | options.acquisition,
+        "supplied": (scan.supplied.given() if isinstance(scan, Series) else {}) | options.supplied,
         "model": {"name": card.name, "version": card.version, "sha256": card.sha256, **runtime},
         "calibration": calibration and {"scale": calibration.scale, "fingerprint": calibration.fingerprint},
         "checks": [_check_entry(check) for check in correction.checks],
