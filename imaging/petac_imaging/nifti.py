@@ -1,30 +1,34 @@
 """NIfTI in and out."""
 
 import json
+import struct
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from gzip import GzipFile
-from io import IOBase
+from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import nibabel
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
+from petac_imaging.cores import in_order
 from petac_imaging.facts import ScanFacts
 from petac_imaging.limits import check_extent, check_shape
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Grid, Unit, Volume, triple
+from petac_imaging.volume import Box, Grid, Unit, Volume, slabs, triple
 
 SUFFIXES = (".nii", ".nii.gz")
 _LABEL = "The NIfTI file"
 _LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # by xyzt_units; millimetres otherwise
+_GZIP_START = b"\x1f\x8b\x08\0\0\0\0\0\x04\xff"  # RFC 1952, with no name and no time
+_LAST_BLOCK = b"\x03\0"  # RFC 1951: it is empty, and ends the stream
 _READ_ERRORS = (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error)
 
 
@@ -89,35 +93,62 @@ def read_nifti_grid(path: Path) -> Grid:
 
 def write_nifti(volume: Volume, path: Path, description: str = "", name: str | None = None) -> None:
     """Write a volume, compressed if the file's name ends in .gz. For a draft, `name` is the name that it will get."""
-    image = nifti_image(volume.array.T, volume, description)
-    with writing(path, name) as stream:
-        image.to_stream(stream)
+    write_volumes(nifti_header(volume, description), [volume], path, name)
 
 
-def nifti_image(values: np.ndarray, volume: Volume, description: str) -> nibabel.Nifti1Image:
-    """Return an image of values in NIfTI's order of axes, with the grid and the unit of `volume`."""
+def nifti_header(volume: Volume, description: str, time_frames: int | None = None) -> nibabel.Nifti1Header:
+    """Return the header for 32-bit floats with the grid and the unit of a volume, in 4D if frames are counted."""
     grid = volume.grid
     affine = np.eye(4)
     affine[:3, :3] = (np.asarray(grid.axes) * np.asarray(grid.spacing_mm)[:, None])[::-1].T
     affine[:3, 3] = grid.origin_mm
     affine = _LPS_FROM_RAS @ affine
-    image = nibabel.Nifti1Image(values, affine)
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.header["intent_name"] = volume.unit.value
-    image.header["descrip"] = description.encode("ascii", "replace")[:79]
+    header = nibabel.Nifti1Header()
+    header.set_data_dtype(np.float32)
+    header.set_data_shape((*grid.shape[::-1], *filter(None, [time_frames])))
+    header.set_slope_inter(1, 0)
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    header.set_xyzt_units("mm")
+    header["intent_name"] = volume.unit.value
+    header["descrip"] = description.encode("ascii", "replace")[:79]
     if len(description) > 79:
-        image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", description.encode()))
-    return image
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", description.encode()))
+    return header
 
 
-@contextmanager
-def writing(path: Path, name: str | None = None) -> Iterator[IOBase]:
-    """Open a file for writing, as `write_nifti` describes it."""
-    compressed = (name or path.name).lower().endswith(".gz")
-    with path.open("wb") as file, GzipFile("", "wb", 1, file, mtime=0) if compressed else nullcontext(file) as stream:
-        yield cast(IOBase, stream)
+def write_volumes(header: nibabel.Nifti1Header, volumes: Iterable[Volume], path: Path, name: str | None = None) -> None:
+    """Write a header and then its volumes, which are computed and compressed a few slices at a time.
+
+    Compressing takes longer than the network does, so each slab is deflated on its own, on any core, as pigz does it.
+    The pieces make one gzip member, since browsers read only the first.
+    """
+    compressed, start = (name or path.name).lower().endswith(".gz"), BytesIO()
+    header.write_to(start)
+
+    def piece(values: bytes | memoryview, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> tuple[Any, Any]:
+        if not compressed:
+            return values, values
+        deflater = zlib.compressobj(1, wbits=-zlib.MAX_WBITS, strategy=strategy)
+        return values, deflater.compress(values) + deflater.flush(zlib.Z_SYNC_FLUSH)
+
+    def slab(volume: Volume, box: Box) -> tuple[Any, Any]:
+        # Only the zeros around a PET or a map repeat. Looking for nothing but runs packs as well, in half the time.
+        strategy = zlib.Z_DEFAULT_STRATEGY if volume.unit in (Unit.HU, Unit.LABEL) else zlib.Z_RLE
+        return piece(np.ascontiguousarray(volume.part(box), np.float32).data.cast("B"), strategy)
+
+    def pieces() -> Generator[tuple[Any, Any], None, None]:
+        yield piece(start.getvalue().ljust(header.get_data_offset(), b"\0"))
+        for volume in volumes:
+            yield from in_order(partial(slab, volume), slabs(volume.grid))
+
+    checksum = length = 0
+    with path.open("wb") as file, closing(pieces()) as each:
+        file.write(_GZIP_START * compressed)
+        for values, stored in each:
+            file.write(stored)
+            checksum, length = zlib.crc32(values, checksum), length + len(values)
+        file.write((_LAST_BLOCK + struct.pack("<LL", checksum, length % 2**32)) * compressed)
 
 
 @contextmanager

@@ -1,12 +1,10 @@
 """4D NIfTI files, read and written one time frame at a time."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-from nibabel.volumeutils import seek_tell
-
 from petac_imaging.limits import MAX_IMAGES_IN_TIME_FRAMES
-from petac_imaging.nifti import NiftiScan, finite_volume, grid_of, nifti_image, opened, writing
+from petac_imaging.nifti import NiftiScan, finite_volume, grid_of, nifti_header, opened, write_volumes
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.time_frames import TimeFrames
@@ -45,18 +43,15 @@ def write_nifti_frames(
     progress: Progress = no_progress,
 ) -> None:
     """Write frames that have the grid and the unit of `like`. The step in time is that of a NIfTI `source`."""
-    shape = (*like.grid.shape[::-1], frames.count)
-    image = nifti_image(np.broadcast_to(np.float32(0), shape), like, description)
-    image.update_header()
-    header = image.header
-    header.set_slope_inter(1, 0)
+    header = nifti_header(like, description, frames.count)
     if source:
         with opened(source) as original:
             header["pixdim"][4], header["toffset"] = original.header["pixdim"][4], original.header["toffset"]
             header["xyzt_units"] |= original.header["xyzt_units"] & _TIME_UNIT_BITS
-    with writing(path) as stream:
-        header.write_to(stream)
-        seek_tell(stream, header.get_data_offset(), write0=True)
+
+    def volumes() -> Iterator[Volume]:
         for done, volume in enumerate(frames, start=1):
-            stream.write(volume.array.data)
+            yield volume
             progress(f"writing {path.name}", done, frames.count)
+
+    write_volumes(header, volumes(), path)

@@ -1,8 +1,11 @@
+import zlib
+
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from petac_imaging.cores import all_cores
 from petac_imaging.nifti import read_nifti, write_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume
@@ -24,6 +27,18 @@ def test_simpleitk_and_we_read_each_other(tmp_path, axes):
     assert image.TransformIndexToPhysicalPoint((7, 5, 2)) == pytest.approx(volume.grid.position_mm((2, 5, 7)), abs=1e-4)
     sitk.WriteImage(image, tmp_path / "theirs.nii")
     assert_same_in_patient_space(read_nifti(tmp_path / "theirs.nii", Unit.SUV_BW), volume)
+
+
+@pytest.mark.parametrize("unit", [Unit.HU, Unit.SUV_BW])
+def test_slabs_that_are_compressed_apart_make_one_gzip_member(tmp_path, unit):
+    volume = small_volume((100, 10, 12), unit)
+    with all_cores():
+        for name in ("a.nii", "a.nii.gz"):
+            write_nifti(volume, tmp_path / name, "A description that needs an extension of the header. " * 3)
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)  # it verifies the checksum, and stops after one member
+    assert inflater.decompress((tmp_path / "a.nii.gz").read_bytes()) == (tmp_path / "a.nii").read_bytes()
+    assert inflater.eof and not inflater.unused_data
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "a.nii.gz")), volume.array)
 
 
 def test_scaled_integers_in_metres_with_one_time_point(tmp_path):

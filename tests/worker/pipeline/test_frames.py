@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import petac
 from petac_imaging.facts import ScanFacts
-from petac_imaging.nifti import nifti_image, read_nifti
+from petac_imaging.nifti import nifti_header, read_nifti
 from petac_imaging.refusal import Refusal
 from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit
@@ -19,6 +19,7 @@ from petac_models.correction import correct
 from petac_models.model import load_model
 from petac_models.time_frames.correction import correct_frames
 from petac_models.time_frames.survey import survey_frames
+from petac_worker.pipeline.options import Options
 from petac_worker.pipeline.process import process
 from tests.support.bundles import tiny_bundle
 from tests.support.scans import read_one
@@ -159,7 +160,7 @@ def test_a_patient_who_moved_leaves_a_picture_and_a_report_but_no_series(model, 
 
 def test_dicom_and_4d_nifti_give_the_same_frames(model, study, result, tmp_path):
     write_study(tmp_path / "nac", study[0], TIMES)
-    image = nifti_image(np.stack([one.array for one in study[0]]).T, study[0][0], "")
+    image = nibabel.Nifti1Image(np.stack([one.array for one in study[0]]).T, nifti_header(study[0][0], "").get_sform())
     image.header.set_xyzt_units("mm", "sec")
     image.header["pixdim"][4] = 30
     image.to_filename(tmp_path / "nac.nii.gz")
@@ -184,7 +185,11 @@ def test_a_calibration_scales_every_frame(tmp_path):
     save_calibration(
         tmp_path, Calibration(scanner=series.facts.scanner, model_sha256=tiny.card.sha256, scale=7, **measured)
     )
-    process(series, tiny, tmp_path / "scaled", data_dir=tmp_path)
+    process(series, tiny, tmp_path / "scaled", Options(("ac", "suv")), data_dir=tmp_path)
+    written = read_one(tmp_path / "scaled" / "ac")
+    in_suv = np.stack([one.array for one in written.time_frames]) * written.facts.suv_factor
+    found = nibabel.load(tmp_path / "scaled" / "suv.nii.gz").get_fdata().T
+    np.testing.assert_allclose(found, in_suv, atol=1e-4 * in_suv.max())
     for raw, scaled in zip(*(read_one(tmp_path / name / "ac").time_frames for name in ("raw", "scaled")), strict=True):
         assert (raw.unit, scaled.unit) == (Unit.PROPORTIONAL, Unit.BQ_PER_ML) and raw.array.any()
         np.testing.assert_allclose(scaled.array, 7 * raw.array, atol=1e-4 * scaled.array.max())

@@ -13,7 +13,7 @@ from petac_imaging.physics import attenuation_map
 from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.table import Table
 from petac_imaging.refusal import Refusal
-from petac_imaging.volume import Grid, Unit, Volume, triple
+from petac_imaging.volume import Grid, Unit, Volume, mapped, triple
 from petac_worker.pipeline.inputs import Scan, position_of
 from petac_worker.pipeline.options import MapOptions, Options
 
@@ -23,7 +23,7 @@ MOST_TABLE_LEFT_OUT = 0.05
 
 def write_map(sct: Volume, scan: Scan, options: Options, folder: Path, description: str) -> dict[str, Any]:
     """Write the attenuation map of a synthetic CT that lies on its scan's grid, and return its entry for the report."""
-    asked, mu = options.mu, sct.with_array(hu_to_mu(sct.array), Unit.MU_PER_CM)
+    asked, mu = options.mu, mapped(sct, hu_to_mu, Unit.MU_PER_CM)
     try:
         position = _position(scan, options)
         grid, notes = _placed(scan, mu.grid, asked, position)
