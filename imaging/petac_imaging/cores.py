@@ -5,15 +5,44 @@ none, since they run a process on each core.
 """
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from math import ceil
+from pathlib import Path
 from threading import Lock
 from typing import TypeVar
 
-CORES = min(os.cpu_count() or 1, 8)  # more threads would only wait for memory, and for Python's lock
+
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """Return the cores' worth of time that a container or a systemd unit allows this process, or None for no limit."""
+    quotas = []
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Every enclosing group limits it too. In a container the path may not exist, and the top folder is its own.
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controllers / part for part in (own, *own.parents)):
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # version 1, or 2
+            if limit := re.fullmatch(r"(\d+)\s+(\d+)\s*", " ".join(_text(folder / name) for name in files)):
+                quotas.append(ceil(int(limit[1]) / int(limit[2])))
+    return min(quotas, default=None)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+QUOTA = cpu_quota()
+_ALLOWED = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = min(_ALLOWED, QUOTA or _ALLOWED, 8)  # more threads would only wait for memory, and for Python's lock
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from itertools import count
@@ -6,7 +8,7 @@ import numpy  # noqa: F401 (which loads its BLAS)
 import pytest
 from threadpoolctl import threadpool_info
 
-from petac_imaging.cores import all_cores, in_order, meanwhile
+from petac_imaging.cores import all_cores, cpu_quota, in_order, meanwhile
 
 
 def blas_threads():
@@ -70,3 +72,28 @@ def test_the_callers_blas_gets_its_threads_back_in_whatever_order_two_runs_end()
         leave.set()
         other.join()
     assert blas_threads() == usual
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a.slice/b.service", {"a.slice/cpu.max": "50000 100000", "a.slice/b.service/cpu.max": "4000 1000"}, 1),
+        ("3:cpuset:/\n2:cpu,cpuacct:/docker/f00", {"cpu,cpuacct/cpu.cfs_quota_us": "300000"}, 3),
+        ("2:cpu,cpuacct:/\n0::/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, None),
+    ],
+)
+def test_the_quota_of_a_container_or_a_unit(tmp_path, groups, files, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": groups}
+    assert cpu_quota(tmp_path) is None
+    for name, text in (files | {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert cpu_quota(tmp_path) == quota
+
+
+def test_a_process_that_is_tied_to_one_core_counts_one():
+    tie = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    script = f"{tie}; from petac_imaging.cores import CORES; print(CORES)"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"1\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from petac_imaging.cores import CORES
+from petac_imaging.cores import CORES, QUOTA
 from petac_imaging.volume import Array
 from petac_models.patching.inference import Network
 from petac_models.runtimes.offline import import_openvino
@@ -41,6 +41,8 @@ class Cpu:
         # The precision is always named: left alone, OpenVINO picks bfloat16 where the processor has it.
         # Pinned threads would make two workers on one machine fight for the same cores.
         settings = {"INFERENCE_PRECISION_HINT": precision, "NUM_STREAMS": STREAMS, "ENABLE_CPU_PINNING": False}
+        if QUOTA:  # OpenVINO heeds the affinity, but would start a thread for each of the host's cores under a quota
+            settings["INFERENCE_NUM_THREADS"] = QUOTA
         compiled = self._core.compile_model(model, "CPU", settings)
         idle = SimpleQueue[Any]()
         for _ in range(STREAMS):
