@@ -10,7 +10,8 @@ _MODIFIED = "<LastModified>2025-01-01T00:00:00.000Z</LastModified>"
 
 class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        self._reply(b"")
+        if self.server.answers or urlsplit(self.path).path != "/":  # s5cmd would retry its own for a minute
+            self._reply(b"")
 
     def do_GET(self):
         url = urlsplit(self.path)
@@ -45,9 +46,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve_buckets():
-    """Fill the server's `objects` with bytes, by bucket and key."""
+    """Fill the server's `objects` with bytes, by bucket and key. Without `answers`, it hangs up on a HEAD of its root."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.objects, server.fetched, server.escaped = {}, [], []
+        server.objects, server.fetched, server.escaped, server.answers = {}, [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

@@ -5,18 +5,24 @@ Choosing the exams needs no network, since the idc-index package carries the ind
 
 import hashlib
 import re
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
+import numpy as np
+
 from petac_imaging.dicom import Series, choose_nac, find_series
 from petac_imaging.dicom.kind import SAYS_NAC
 from petac_imaging.progress import Progress, no_progress
 from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
 from petac_training.cohort import Exam, Split, read_cohort, read_exam
 from petac_training.preparation.exams import USUAL_SHARES, Shares, seeded_fraction, write_paired_exam
 from petac_validation.exams.contours import LesionTable
@@ -118,15 +124,20 @@ def prepare_public(
     """Download studies into a cohort, one at a time, and skip those that an earlier run finished."""
 
     def write(name: str, source: ExamSource, paired: PairedExam) -> Exam:
-        patient = _label(source.patient)
-        return write_paired_exam(
-            paired, folder / name, patient, splits.setdefault(patient, _split(source.patient, shares, seed))
-        )
+        nac, patient = resample(paired.nac, paired.reference.grid).array, _label(source.patient)
+        if twin := next((exam for exam in exams if _holds(exam, nac)), None):
+            raise Refusal("duplicate_exam", f"Its NAC is that of {twin.name}, under other identifiers.")
+        split = splits.setdefault(patient, _split(source.patient, shares, seed))
+        try:
+            return write_paired_exam(paired, folder / name, patient, split)
+        except OSError:
+            _require_room(folder, 3 * nac.nbytes / 1e6, "Make room")
+            raise
 
     if any(not path.name.startswith("idc-") for path in folder.glob("*")):
         raise Refusal("output_exists", f"{folder} holds something else than a public cohort. Give a new folder.")
-    earlier = [read_exam(path.parent) for path in folder.glob("*/exam.json")]
-    splits = {exam.patient: exam.split for exam in earlier}  # another seed must not move a patient
+    exams = [read_exam(path.parent) for path in folder.glob("*/exam.json")]
+    splits = {exam.patient: exam.split for exam in exams}  # another seed must not move a patient
     sources = [
         ExamSource(
             study.patient, f"{study.patient}, study {study.uid}", partial(_fetch, archive, study), _label(study.uid)
@@ -135,23 +146,55 @@ def prepare_public(
         if not (folder / _label(study.uid) / "exam.json").exists()
     ]
     loop = ExamLoop("downloading", echo, progress)
-    if list(loop.over(sources, write)) or earlier:
+    for exam in loop.over(sources, write):
+        exams.append(exam)
+    if exams:
         return read_cohort(folder)
     raise loop.nothing_usable()
 
 
-def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
-    with tempfile.TemporaryDirectory(prefix="petac-") as scratch:
-        archive.download_from_selection(
-            scratch, seriesInstanceUID=list(study.files), dirTemplate="%SeriesInstanceUID", show_progress_bar=False
+def _holds(exam: Exam, nac: np.ndarray) -> bool:
+    """Return whether an exam has these very values. One slice spares reading the rest of nearly every other."""
+    if exam.grid.shape != nac.shape:
+        return False
+    stored, middle = exam.array("nac"), len(nac) // 2
+    return np.array_equal(stored[middle], nac[middle]) and np.array_equal(stored, nac)
+
+
+def _require_room(folder: Path, needed_mb: float, remedy: str) -> None:
+    if (free_mb := shutil.disk_usage(folder).free / 1e6) < needed_mb:
+        raise OSError(
+            f"the disk that holds {folder} is full: it has {free_mb:,.0f} MB free, and the next exam needs "
+            f"{needed_mb:,.0f} MB. {remedy}; the same command resumes."
         )
+
+
+def _require_network() -> None:
+    """Raise ConnectionError unless the archive answers at all, which tells a lost study from a lost network."""
+    from idc_index import index
+
+    try:
+        httpx.head(index.aws_endpoint_url, timeout=30)
+    except httpx.TransportError as error:
+        raise ConnectionError(
+            "the Imaging Data Commons does not answer. Check the network; the same command resumes."
+        ) from error
+
+
+def _fetch(archive: Any, study: PublicStudy) -> PairedExam:
+    from idc_index.index import IDCClientInsufficientDiskSpaceError
+
+    with tempfile.TemporaryDirectory(prefix="petac-") as scratch:
+        with suppress(IDCClientInsufficientDiskSpaceError):  # it is told below, like a disk that fills meanwhile
+            archive.download_from_selection(
+                scratch, seriesInstanceUID=list(study.files), dirTemplate="%SeriesInstanceUID", show_progress_bar=False
+            )
         # idc-index only logs a failure, and a CT that lacks its last slices would look whole.
         arrived, expected = sum(1 for _ in Path(scratch).glob("*/*.dcm")), sum(study.files.values())
-        if not arrived:
-            raise ConnectionError(
-                "nothing came from the Imaging Data Commons. Check the network; the same command resumes."
-            )
         if arrived < expected:
+            missing_mb = study.size_mb * (1 - arrived / expected)
+            _require_room(Path(scratch).parent, missing_mb, "Make room, or set TMPDIR to a folder on another disk")
+            _require_network()
             raise Refusal("download_incomplete", f"{arrived} of its {expected} files arrived. Run the command again.")
         found = find_series([Path(scratch)])
         nac = max(choose_nac(found), key=lambda series: _merit(series, found.series))
