@@ -25,7 +25,7 @@ from petac_models.patching.hints import hint_values
 from petac_models.patching.inference import Network, infer
 from petac_models.patching.normalisation import robust_level
 from petac_models.runtimes.cpu import Cpu
-from petac_models.runtimes.cuda import Cuda, NoCuda, gpu_count
+from petac_models.runtimes.cuda import Cuda, CudaFailure, gpu_count
 
 MAX_VOXELS = 500_000_000  # on the model's grid: over twice a total-body scan of 440 x 440 x 1,000
 REACHES_THE_CLIP = 0.99  # a bounded activation approaches its ceiling without ever touching it
@@ -100,11 +100,10 @@ def load_model(
     if device != "cpu" and index < gpu_count():
         try:
             return _load(bundle, Cuda(index), exact, cache_dir)
-        except NoCuda as error:
-            message = "There is a GPU, but onnxruntime cannot use it. Install petac with its `gpu` extra."
+        except CudaFailure as error:
             if device != "auto":
-                raise OSError(message) from error
-            log.warning("%s Using the CPU.", message)
+                raise
+            log.warning("%s Using the CPU.", error)
     elif device.startswith("cuda"):
         raise OSError(f"The NVIDIA driver reports no device {device}. Check nvidia-smi, or choose the device cpu.")
     return _load(bundle, Cpu(cache_dir), exact, cache_dir)
@@ -119,8 +118,6 @@ def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool, cache_dir: Path) -> 
             continue
         try:
             network = runtime.compile(weights, bundle.card.input_shape, precision)
-        except NoCuda:
-            raise
         except RuntimeError as error:
             reason = " ".join(str(error).split())[-200:]
             raise damaged(bundle.folder, f"{runtime.provider} cannot load its network ({reason})") from error

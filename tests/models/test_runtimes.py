@@ -7,6 +7,7 @@ import pytest
 from onnx import helper
 from scipy import ndimage
 
+import petac
 from petac_imaging.facts import ScanFacts
 from petac_imaging.phantom.scan import demo_scan
 from petac_imaging.refusal import Refusal
@@ -17,7 +18,8 @@ from petac_models.patching.channels import LogRatio
 from petac_models.patching.inference import Network
 from petac_models.patching.tiling import Tiling
 from petac_models.runtimes.cpu import Cpu
-from petac_models.runtimes.cuda import Cuda, NoCuda, fitted, gpu_count
+from petac_models.runtimes.cuda import Cuda, CudaFailure, fitted, gpu_count, unmet_requirement
+from petac_models.runtimes.offline import import_onnxruntime
 from tests.support.bundles import onnx_network, tiny_bundle, tiny_card
 
 PATCH = (8, 16, 16)
@@ -116,21 +118,57 @@ def test_a_data_folder_that_cannot_be_written_costs_only_the_cache(tmp_path):
     assert load_model(tiny_bundle(tmp_path / "bundle"), "cpu", data_dir=tmp_path / "file").self_test()[0].passed
 
 
-def test_a_gpu_that_is_not_there_is_an_error_and_never_the_cpu(tmp_path):
+def test_a_gpu_that_is_not_there_is_an_error_and_never_the_cpu(tmp_path, capfd):
     absent = gpu_count()
     bundle = convolution_bundle(tmp_path, 0.01)
     with pytest.raises(OSError, match="reports no device"):
         load_model(bundle.folder, f"cuda:{absent}")
-    with pytest.raises(NoCuda):  # onnxruntime itself would carry on with the CPU
+    with pytest.raises(CudaFailure):  # onnxruntime itself would carry on with the CPU
         Cuda(absent).compile(bundle.weights(), (1, *PATCH), "f32")
+    assert not capfd.readouterr().out
     with pytest.raises(Refusal, match="auto, cpu, cuda"):
         load_model(bundle.folder, "gpu")
+
+
+def test_a_gpu_that_opens_but_cannot_run_is_an_error_and_auto_takes_the_cpu(tmp_path, monkeypatch, caplog):
+    """onnxruntime's CPU stands in for the GPU, and fails in `run` as a card without a fitting kernel does."""
+    onnxruntime = import_onnxruntime()
+
+    def fail(*_):
+        raise onnxruntime.capi.onnxruntime_pybind11_state.Fail("CUDA error cudaErrorNoKernelImageForDevice")
+
+    monkeypatch.setattr("petac_models.model.gpu_count", lambda: 1)
+    monkeypatch.setattr("petac_models.runtimes.cuda.PROVIDER", "CPUExecutionProvider")
+    folder = convolution_bundle(tmp_path, 0.01).folder
+    assert load_model(folder, "auto").provider == "onnxruntime-cuda"
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", fail)
+    with pytest.raises(OSError, match="cannot use GPU 0"):
+        load_model(folder, "cuda")
+    assert load_model(folder, "auto").provider == "openvino-cpu" and "cannot use GPU 0" in caplog.text
+
+
+def test_an_old_driver_or_card_is_named():
+    assert "supports 12. Upgrade that to version 580" in unmet_requirement(13, 12, (8, 6))
+    assert "Turing card (compute capability 7.5) or later, and this one has 7.0" in unmet_requirement(13, 12, (7, 0))
+    assert not any(unmet_requirement(*case) for case in [(13, 13, (7, 5)), (12, 13, (6, 1)), (13, 0, (0, 0))])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not gpu_count(), reason="the NVIDIA driver reports no GPU")
+def test_the_shipped_model_gives_on_the_gpu_what_it_gives_on_the_cpu():
+    nac = demo_scan(slices=48).nac
+    on_gpu, on_cpu = load_model("default", "cuda"), load_model("default", "cpu", exact=True)
+    assert on_gpu.provider == "onnxruntime-cuda"
+    found, expected = (petac.correct(nac, model=model) for model in (on_gpu, on_cpu))
+    assert np.abs(found.sct.array - expected.sct.array)[expected.sct.array > -500].mean() < 2
+    hot = expected.ac.array > 0.3 * expected.ac.array.max()
+    np.testing.assert_allclose(found.ac.array[hot], expected.ac.array[hot], rtol=0.005)
 
 
 def test_the_batch_shrinks_until_it_fits():
     def room_for_five(batch):
         if len(batch) > 5:
-            raise RuntimeError("Failed to allocate memory")
+            raise CudaFailure("Failed to allocate memory")
         return batch
 
     assert fitted(Network(room_for_five, 32), (1, *PATCH)).batch_size == 4

@@ -119,14 +119,14 @@ def test_inputs_that_kill_or_hang_their_worker_fail_and_block_nothing(tmp_path, 
         wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, "the worker to follow")
 
 
-def test_a_scan_that_runs_its_worker_out_of_memory_fails_once(tmp_path, tiny_model):
+def test_a_scan_that_runs_its_worker_out_of_memory_fails_once_and_a_broken_gpu_gets_a_new_worker(tmp_path, tiny_model):
     """One allocation is refused. Another worker is killed, and a stand-in for the kernel's count goes up."""
-    greedy, killed, sound = (tiny_scan(tmp_path / name) for name in ("greedy", "killed", "sound"))
-    variables = poisoned_environment(tmp_path / "hook", allocate=greedy[3], oom_kill=killed[3])
-    with Gateway(tmp_path, variables=variables, model=tiny_model) as gateway:
-        ids = [gateway.upload(files).json()["id"] for files in (greedy, killed, sound)]
+    greedy, killed, sound, unlucky = (tiny_scan(tmp_path / name) for name in ("greedy", "killed", "sound", "unlucky"))
+    variables = poisoned_environment(tmp_path / "hook", allocate=greedy[3], oom_kill=killed[3], gpu=unlucky[3])
+    with Gateway(tmp_path, variables=variables, model=tiny_model, retry_s=0.1) as gateway:
+        ids = [gateway.upload(files).json()["id"] for files in (greedy, killed, sound, unlucky)]
         ends = [(job["error"] and job["error"]["code"], job["attempts"]) for job in map(gateway.finished, ids)]
-    assert ends == [("out_of_memory", 1), ("out_of_memory", 1), (None, 1)]
+    assert ends == [("out_of_memory", 1), ("out_of_memory", 1), (None, 1), (None, 2)]
 
 
 def test_a_worker_hears_messages_again_after_redis_died_during_its_task(tmp_path, tiny_model):

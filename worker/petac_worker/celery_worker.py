@@ -19,6 +19,7 @@ from petac_jobs.queue.supervisor import AFTER_OUT_OF_MEMORY
 from petac_jobs.settings.schema import Settings
 from petac_jobs.site import open_site
 from petac_jobs.store.tables import Worker
+from petac_models.runtimes.cuda import CudaFailure
 from petac_worker.runner import Runner
 
 
@@ -27,6 +28,7 @@ def main(name: str, out_of_memory: bool) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the supervisor decides
     runner = Runner(open_site(Settings.model_validate(json.loads(sys.stdin.readline()))), name)
     Thread(target=_exit_with_supervisor, args=[runner], daemon=True).start()
+    Thread(target=_exit_if_gpu_fails, args=[runner], daemon=True).start()
     settings = runner.site.settings
     _sign_out(runner)
     leases.recover(runner.site, dead_worker=name, out_of_memory=out_of_memory)
@@ -63,6 +65,17 @@ def _exit_with_supervisor(runner: Runner) -> None:
         os._exit(0)
 
 
+def _exit_if_gpu_fails(runner: Runner) -> None:
+    """End the process once its attempt is recorded. The supervisor starts another, which must pass the self-test."""
+    runner.gpu_failed.wait()
+    try:
+        with runner.busy:
+            runner.stop()
+            _sign_out(runner)
+    finally:
+        os._exit(1)
+
+
 def _sign_out(runner: Runner) -> None:
     with runner.site.db.write() as session:
         session.execute(delete(Worker).filter_by(name=runner.name))
@@ -73,6 +86,6 @@ if __name__ == "__main__":
     try:
         main(sys.argv[1], AFTER_OUT_OF_MEMORY in sys.argv)
     except Exception as error:
-        # A refusal here is about the settings or a model, and says nothing of a patient.
-        log("worker stopped", error, detail=error.message if isinstance(error, Refusal) else None)
+        # A refusal here is about the settings, a model or the GPU, and says nothing of a patient.
+        log("worker stopped", error, detail=str(error) if isinstance(error, Refusal | CudaFailure) else None)
     sys.exit(1)

@@ -7,7 +7,7 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from threading import Lock
+from threading import Event, Lock
 from typing import Any
 
 from sqlalchemy.exc import OperationalError
@@ -23,6 +23,7 @@ from petac_jobs.store.tables import Job, Scoring, Worker
 from petac_models.bundles.registry import find_bundle
 from petac_models.correction import Stopped
 from petac_models.model import Model, load_model
+from petac_models.runtimes.cuda import CudaFailure
 from petac_worker.pipeline.options import MapOptions, Options
 from petac_worker.pipeline.output_folder import REPORT
 from petac_worker.pipeline.process import process
@@ -58,6 +59,7 @@ class Runner:
         self.next_sign_of_life = 0.0
         self.stopping = False
         self.busy = Lock()
+        self.gpu_failed = Event()  # the process must then end, since a CUDA context does not recover
 
     def model(self, name: str) -> Model:
         """Return a model. It is loaded and self-tested once, and again if its bundle has been replaced."""
@@ -70,7 +72,7 @@ class Runner:
     def run(self, job_id: str | None) -> None:
         """Run the job that a message names, then whatever else is waiting. Scores go first: deliveries await them."""
         with self.busy:
-            while not self.stopping:
+            while not (self.stopping or self.gpu_failed.is_set()):
                 if exam := references.claim(self.site):
                     self._score(*exam)
                 elif job := leases.claim(self.site, self.name, job_id):
@@ -87,6 +89,8 @@ class Runner:
             score_job(self.site, claimed, job, self.model(job.model))
         except Exception as error:  # the end of the lease brings the exam back
             log("scoring failed", error, job=job.id)
+            if isinstance(error, CudaFailure):
+                self.gpu_failed.set()
         finally:
             signal.alarm(0)
             self.scoring = None
@@ -114,7 +118,11 @@ class Runner:
         except Exception as error:
             log("attempt failed", error, job=claimed.id)
             code = error.errno if isinstance(error, OSError) else None
-            if code in (errno.ENOSPC, errno.EDQUOT) or isinstance(error, OperationalError):
+            if isinstance(error, CudaFailure):
+                self.gpu_failed.set()
+                with leases.holding(site, claimed) as job:
+                    leases.attempt_lost(site, job, describe(error), site.settings.retry_s)
+            elif code in (errno.ENOSPC, errno.EDQUOT) or isinstance(error, OperationalError):
                 remove(site.folders.work(claimed.id, str(claimed.lease)))
                 leases.hand_back(site, claimed, site.settings.retry_s)
             elif isinstance(error, MemoryError) or code == errno.ENOMEM or _NO_MEMORY.search(str(error)):
