@@ -91,12 +91,16 @@ def load_model(
     device: str = "auto",
     *,
     data_dir: str | PathLike[str] | None = None,
+    exact: bool = False,
 ) -> Model:
-    """Load an installed model or a bundle's folder, and self-test it on `device`: auto, cpu, cuda or cuda:N."""
+    """Load an installed model or a bundle's folder, and self-test it on `device`: auto, cpu, cuda or cuda:N.
+
+    `exact` computes every patch, in float32.
+    """
     from petac_models.model import load_model
 
     chosen = name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder)
-    return load_model(chosen, device, data_dir=Path(data_dir) if data_dir else None)
+    return load_model(chosen, device, data_dir=Path(data_dir) if data_dir else None, exact=exact)
 
 
 def correct(

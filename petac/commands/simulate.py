@@ -18,6 +18,12 @@ def command(
         list[str] | None,
         typer.Option(help="A patient for validation or test, in turn; repeatable. Default: every fifth."),
     ] = None,
+    whole: Annotated[
+        bool,
+        typer.Option(
+            "--whole", help="Make training exams as long as clinical scans, not 18 cm. Ma's recipes need that."
+        ),
+    ] = False,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a cohort of NAC, corrected PET and CT exams from procedural anatomy and any real CTs."""
@@ -30,7 +36,7 @@ def command(
     with progress_bars() as progress:
         cts = read_cts(ct or [], progress)
         patients = split_patients(cts, hold_out)
-        simulate_cohort(cts, patients, range(count), output, seed, progress)
+        simulate_cohort(cts, patients, range(count), output, seed, progress, whole=whole)
         if dicom:
             write_studies([exam for exam in read_cohort(output) if exam.simulated], dicom, progress)
     validation, test = (", ".join(patients[split]) or "procedural anatomy only" for split in ("validation", "test"))

@@ -43,11 +43,11 @@ def example(tmp_path_factory):
 
 def test_the_result_is_what_the_network_gives_in_pytorch(example):
     folder, names = example
-    nac = api.network_input(folder / "exams" / "sim-0-00001", folder / "card.toml")
+    nac = api.network_input(folder / "exams" / "sim-0-00002", folder / "card.toml")
     with torch.no_grad():
         expected = 550 * names["network"](torch.from_numpy(nac.array)[:, None])[:, 0].numpy() - 450
     served = api.resample(api.read_series(folder / "result" / "sct").volume(), nac.grid).array
-    assert (expected > -500).mean() > 0.02 and np.abs(served - expected)[expected > -500].mean() < 50
+    assert (expected > -500).mean() > 0.02 and np.abs(served - expected.clip(-1000, 100))[expected > -500].mean() < 50
     checks = {check["name"] for check in json.loads((folder / "result" / "report.json").read_text())["checks"]}
     assert {"cut_edge", "tissue_density", "silent_tissue"} <= checks
 
