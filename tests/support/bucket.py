@@ -46,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve_buckets():
-    """Fill the server's `objects` with bytes, by bucket and key. Without `answers`, it hangs up on a HEAD of its root."""
+    """Fill the server's `objects` with bytes, by bucket and key. Without `answers`, its root hangs up."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.objects, server.fetched, server.escaped, server.answers = {}, [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
