@@ -1,6 +1,8 @@
 """Small exams with NAC, corrected PET and CT, whose every region is known."""
 
+import re
 from dataclasses import dataclass
+from html import unescape
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
@@ -56,6 +58,11 @@ def write_exam_files(toy, folder, exam, kinds=("nac", "ac", "ct"), patient=None,
             volume, folder / kind, kind, exam=exam, patient=patient, suv_factor=SUV_FACTOR, attributes=attributes
         )
     return folder
+
+
+def text_of(report_page):
+    """The words and figures of a report, without the explanations in small print."""
+    return unescape(re.sub(r"(<style.*?</style>|<small.*?</small>|<[^>]*>|\s)+", " ", report_page, flags=re.S))
 
 
 def square_mm(centre_mm, half_mm):

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from datetime import date
-from html import unescape
 from xml.etree import ElementTree
 
 import numpy as np
@@ -20,7 +19,7 @@ from petac_validation.report.comparison import compare
 from petac_validation.report.rendering import render_comparison, render_html, render_text
 from petac_validation.report.summary import build_report
 from petac_validation.site_scores import Agreement, SiteScore
-from tests.support.paired_exams import GRID, SUV_FACTOR, toy_exam
+from tests.support.paired_exams import GRID, SUV_FACTOR, text_of, toy_exam
 
 TOY = toy_exam()
 PERFECT = measure_scan(
@@ -41,10 +40,6 @@ def scan(name, gain=1.0, spots=(1, 1), patient=None, known=True, **fields):
 
 def report(*records, model="m", left_out=None):
     return build_report(records, model, "0", left_out)
-
-
-def text_of(page):
-    return unescape(re.sub(r"(<style.*?</style>|<small.*?</small>|<[^>]*>|\s)+", " ", page, flags=re.S))
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ def test_several_models_are_compared_and_an_exam_that_one_cannot_take_is_named(t
     assert second["differences"]["nmse_percent"]["mean"] == pytest.approx(0, abs=0.01)  # both double the NAC
     assert f"direct: left out: {name}." in printed and "direct less ratio" in printed
     page = (tmp_path / "out" / "comparison.html").read_text()
+    assert '<th scope="row">Left out</th><td>0</td><td>1</td>' in page
     assert f"<b>{name}</b> was left out." in page and 'href="model-2/report.html"' in page
     assert json.loads((tmp_path / "out" / "model-2" / "report.json").read_text())["model"] == "direct"
 
@@ -151,8 +152,9 @@ def test_the_table_of_recipes_holds_every_bundle_with_its_hot_spots_and_inserted
     headings, _, *rows = (line[2:-2].split(" | ") for line in capsys.readouterr().out.split("\n\n")[1].splitlines())
     default, paper = (dict(zip(headings, row, strict=True)) for row in rows)
     assert (default["Model"], paper["Model"]) == ("default", "paper")
-    assert float(paper["worst"]) == pytest.approx(float(default["worst"]), abs=0.2)
-    assert float(paper["lowest"]) < float(paper["Inserted lesions, %: mean"]) < float(paper["highest"]) < 0
+    assert float(paper["Hot spots, worst %"]) == pytest.approx(float(default["Hot spots, worst %"]), abs=0.2)
+    lowest, mean, highest = (float(paper[f"Inserted lesions, {name} %"]) for name in ("lowest", "mean", "highest"))
+    assert lowest < mean < highest < 0
 
 
 def test_a_manifest_says_which_nifti_exams_are_simulated(tmp_path):

@@ -1,7 +1,6 @@
 import re
 from dataclasses import replace
 from datetime import date
-from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from petac_models.bundles.registry import find_bundle
 from petac_models.calibration import TABLE_GRID, Calibration, SiteTable, save_calibration
 from tests.support.command_line import run_petac
 from tests.support.gateway import zipped
-from tests.support.paired_exams import GRID, toy_exam, write_exam_files
+from tests.support.paired_exams import GRID, text_of, toy_exam, write_exam_files
 from tests.support.scans import read_one
 
 
@@ -21,10 +20,6 @@ def send(gateway, folder, **options):
     content, headers = zipped(path for path in folder.rglob("*") if path.is_file()), {"Content-Type": "application/zip"}
     batch = gateway.client.post("/v1/batches", content=content, headers=headers, params=options).raise_for_status()
     return [gateway.finished(job)["id"] for job in batch.json()["compared"]]
-
-
-def text_of(page):
-    return unescape(re.sub(r"(<style.*?</style>|<small.*?</small>|<[^>]*>|\s)+", " ", page, flags=re.S))
 
 
 def on_the_page(gateway, jobs):

@@ -110,7 +110,7 @@ def _count(number: int, noun: str) -> str:
 
 def _causes(failed_checks: str) -> str:
     """Return what the failure of some checks means, in place of their names."""
-    causes = {check.name: check.cause for check in (*SCAN_CHECKS, *RESULT_CHECKS)}
+    causes = {check.name: check.cause for check in SCAN_CHECKS} | {check.name: check.cause for check in RESULT_CHECKS}
     found = (causes.get(name, name.replace("_", " ").capitalize()) for name in failed_checks.split(", "))
     return " ".join(f"{cause}." for cause in dict.fromkeys(found))
 
