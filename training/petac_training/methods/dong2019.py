@@ -66,7 +66,7 @@ class Training(Method):
         consistencies = [("synthetic", fake, weights.synthetic)]
         # The paired loss goes first, to settle what is bright. From random weights the far heavier cycle loss often
         # locks in a negative image, which satisfies it just as well.
-        if self.steps_done >= weights.steps_without_cycle:
+        if weights.cycle and self.steps_done >= weights.steps_without_cycle:
             cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
             consistencies.append(("cycle", cycled, weights.cycle))
 
