@@ -113,7 +113,7 @@ def _load(bundle: Bundle, runtime: Cpu | Cuda, exact: bool, cache_dir: Path) -> 
     weights = bundle.weights()
     for precision in ["f32"] if exact else runtime.precisions():
         # Only a failure is remembered, to spare the next load a compilation: a stale note can cost nothing but speed.
-        too_coarse = cache_dir / f"{bundle.card.sha256}.fails-in-{precision}"
+        too_coarse = cache_dir / f"{bundle.card.sha256}.too-coarse-in-{precision}"
         if precision != "f32" and too_coarse.is_file():
             continue
         try:

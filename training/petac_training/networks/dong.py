@@ -82,10 +82,10 @@ class Generator(nn.Module):
 
     def __init__(self, width: int, k: int, blocks: int, norm: Norm) -> None:
         super().__init__()
-        self.encode = nn.ModuleList([_layer(1, width, norm), _layer(width, 2 * width, norm)])
-        last = nn.Conv3d(2 * width, 1, 3, padding=1)
+        first, last = _layer(1, width, norm), nn.Conv3d(2 * width, 1, 3, padding=1)
+        self.encode = nn.ModuleList([first, _layer(width, 2 * width, norm)])
         if norm == "voxel":
-            self.encode[0][1] = nn.Identity()  # the maps of one channel differ mostly in their size
+            first[1] = nn.Identity()  # the maps of one channel differ mostly in their size
             assert last.bias is not None
             nn.init.constant_(last.bias, math.atanh(FIRST_OUTPUT))
         self.pool = nn.MaxPool3d(2)
