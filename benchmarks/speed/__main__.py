@@ -5,12 +5,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.speed.measuring import print_heading
+from benchmarks.speed.paths import time_paths
 from benchmarks.speed.pipelines import time_model, time_scaling
 from benchmarks.speed.scans import SCANS
 from benchmarks.speed.service import time_service
 from benchmarks.speed.training import PAPERS, paper_bundle, time_training
 
-PARTS = ("default", *PAPERS, "scaling", "service", "training")
+PARTS = ("default", "paths", *PAPERS, "scaling", "service", "training")
 
 
 def main() -> None:
@@ -28,6 +29,8 @@ def main() -> None:
         for part in given.parts:
             if part == "default":
                 time_model(part, work, given.sizes, given.repeats)
+            elif part == "paths":
+                time_paths(work, [size for size in given.sizes if size != "total-body"], given.repeats)
             elif part in PAPERS:
                 time_model(str(paper_bundle(part, given.ct, work)), work, given.sizes, given.repeats)
             elif part == "scaling":
