@@ -1,11 +1,13 @@
 """Every ordinary way of saving a series gives the same volume."""
 
 import os
+import pickle
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pydicom
 import pytest
 
@@ -82,6 +84,30 @@ def test_several_threads_read_a_compressed_series_from_one_zip(nac, clean, tmp_p
     transcode(nac, "jpeg-ls")
     with all_cores():
         assert_reads_as(clean, zipped(nac, tmp_path / "scan.zip"))
+
+
+def test_a_codec_serves_the_next_series_unless_it_died_or_was_interrupted(nac, clean, monkeypatch):
+    def codecs():
+        living = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+        return {child for child in living if "serve()" in "".join(child.cmdline())}
+
+    def interrupted(*message):
+        dump(*message)
+        raise KeyboardInterrupt
+
+    transcode(nac, "jpeg-ls")
+    assert_reads_as(clean, nac)
+    waiting, dump = codecs(), pickle.dump
+    assert_reads_as(clean, nac)
+    assert waiting and codecs() == waiting
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pickle, "dump", interrupted)
+        read_one(nac).volume()
+    assert_reads_as(clean, nac)
+    for child in codecs():
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    assert_reads_as(clean, nac)
 
 
 def test_order_comes_from_positions_alone(nac, clean):

@@ -1,5 +1,6 @@
 """Decoding an instance's stored values. Compressed frames go to a child process, since codecs crash on some damage."""
 
+import atexit
 import faulthandler
 import os
 import pickle
@@ -16,6 +17,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import get_decoder
 
+from petac_imaging.cores import CORES
 from petac_imaging.dicom.files.elements import UNDEFINED_LENGTH
 from petac_imaging.dicom.files.header import Header
 from petac_imaging.dicom.files.part10 import Body, Span
@@ -27,19 +29,25 @@ _JPEG_2000_START = b"\xff\x4f\xff\x51"
 _START_OF_FRAME = (0xFFC3, 0xFFF7)  # JPEG Lossless, JPEG-LS
 
 
+# Starting a child costs as much as decoding fifty slices, so one that has answered every frame serves the next series.
+_idle: list[subprocess.Popen[bytes]] = []
+
+
 class Codec:
-    """A context manager that decompresses frames. Its child process starts with the first frame, if there is one."""
+    """A context manager that decompresses frames. It takes a child process at the first frame, if there is one."""
 
     _child: subprocess.Popen[bytes] | None = None
+    _sound = True  # it has answered every frame, so nothing is left in its pipe
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._child:
-            self._child.kill()
-            with suppress(BrokenPipeError):
-                self._child.__exit__(None, None, None)
+        child, self._child = self._child, None
+        if child and self._sound and len(_idle) < CORES:
+            _idle.append(child)
+        elif child:
+            _end(child)
 
     def decompress(self, frame: bytes, syntax: str, description: dict[str, Any]) -> bytes:
         """Return a frame's values in little endian. `description` holds pydicom's decoding options.
@@ -51,18 +59,44 @@ class Codec:
             _END_OF_IMAGE not in frame.rstrip(b"\0")[-8:] or _size(frame) != (rows, columns)
         ):
             raise ValueError("The compressed frame is cut short, or not of the size in the header.")
-        child = self._child = self._child or _start()
+        child = self._child = self._child or _take()
+        was_sound, self._sound = self._sound, False
         assert child.stdin and child.stdout
         pickle.dump((frame, str(syntax), description), child.stdin)
         child.stdin.flush()
         length = rows * columns * description["bits_allocated"] // 8
         if len(values := child.stdout.read(length)) < length:
             raise ValueError("The codec could not decode the frame.")
+        self._sound = was_sound
         return values
 
 
 class NoCodec(Exception):
     """The process for codecs does not start. The installation is at fault, not the scan."""
+
+
+def _take() -> subprocess.Popen[bytes]:
+    with suppress(IndexError):
+        while (child := _idle.pop()).poll() is not None:  # as after a Ctrl-C, which reaches the children too
+            _end(child)
+        return child
+    return _start()
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    child.kill()
+    with suppress(BrokenPipeError):
+        child.__exit__(None, None, None)
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _end(_idle.pop())
+
+
+if hasattr(os, "register_at_fork"):  # two processes on one pipe would get each other's slices
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _start() -> subprocess.Popen[bytes]:
