@@ -21,7 +21,7 @@ from petac_models.patching.normalisation import robust_level
 OUTLINE_MM = 20.0
 BODY_ABOVE_HU = -900.0
 CORRECTED_ABOVE_LEVELS = 0.25  # which keeps the fat
-NAC_ABOVE_LEVELS = 1.0  # its skin is bright, and less lets in the halo around the body
+NAC_ABOVE_LEVELS = 0.5  # less lets in the halo around the body, and more may cut into it
 MOST_VOXELS = 64_000_000  # 256 MB in the browser, which holds three volumes at once
 
 

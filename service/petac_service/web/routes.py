@@ -12,7 +12,7 @@ from petac_imaging.refusal import Refusal
 from petac_jobs.site import Site
 from petac_jobs.store.audit import Actor
 from petac_jobs.store.tables import Job, Status
-from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, is_on_disk, note_fetch, read_job
+from petac_service.dependencies import ActorDep, FinishedJob, SiteDep, images_gone, is_on_disk, note_fetch, read_job
 from petac_service.web.job_files import JobFiles, job_files, latest_reference
 from petac_validation.records import FORMAT_VERSION, ScanRecord
 
@@ -55,11 +55,14 @@ async def download_layer(
     files = job_files(site.folders, job)
     if name not in _layer_names(files) or version not in (None, files.version):
         raise Refusal("not_found", "The job has no such image, or a newer one has replaced it. Reload the page.")
-    if name in SERIES:
-        if not (path := files.layer(name, frame)).is_file():
+    path = files.layer(name, frame) if name in SERIES else files.comparison / f"{name}.nii"
+    try:
+        if name in SERIES and not path.is_file():
             await _in_child("write_series_layer", files.series(name), frame, path, module="layers")
-    elif not (path := files.comparison / f"{name}.nii").is_file():
-        await _in_child("write_comparison", files)
+        elif not path.is_file():
+            await _in_child("write_comparison", files)
+    except FileNotFoundError as error:  # the job was deleted meanwhile
+        raise images_gone() from error
     return _LayerResponse(path, media_type="application/octet-stream")
 
 

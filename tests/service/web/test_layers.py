@@ -70,7 +70,8 @@ def test_each_frame_is_a_layer_with_the_crop_and_level_of_the_last_and_nothing_i
     for asked, index in ((None, 2), (0, 0), (1, 1)):
         facts, shown = written(files, "nac", asked)
         assert facts == last_facts
-        assert sitk.GetArrayFromImage(shown).max() == series.time_frames.volume(index).array.max()
+        values, whole = sitk.GetArrayFromImage(shown), series.time_frames.volume(index).array
+        assert np.array_equal(values[values > 0], whole[whole > 0])  # the crop has cut nothing off
     with pytest.raises(Refusal, match="no such frame"):
         written(files, "nac", 3)
     with pytest.raises(Refusal, match="is dynamic"):

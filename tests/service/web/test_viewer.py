@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,7 @@ from petac_imaging.volume import Unit, Volume
 from tests.support.asymmetric import grid_around
 from tests.support.browser import SUV_FACTOR, watched_page, write_exam
 from tests.support.gateway import zipped
+from tests.support.page import LOST, PHONE, forgive
 from tests.support.processes import wait_until
 from tests.support.studies import tiny_study
 
@@ -73,9 +75,32 @@ def opened(page, job):
     return page
 
 
+@contextmanager
+def signed_in(browser, gateway, **options):
+    with watched_page(browser, gateway.url, **options) as page:
+        page.goto("/#/models")
+        page.get_by_label("Token").fill(gateway.token)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="psma").wait_for()
+        yield page
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, gateway):
+    with signed_in(browser, gateway, viewport=WIDE) as page:
+        yield page
+
+
+@pytest.fixture
+def page(shared_page):
+    """One page for all tests. Each leaves its job, so that the next gets a new viewer."""
+    yield shared_page
+    shared_page.goto("/#/models")
+    shared_page.get_by_role("link", name="psma").wait_for()
+
+
 @pytest.fixture
 def viewer(page, exam):
-    page.set_viewport_size(WIDE)
     return opened(page, exam.job)
 
 
@@ -232,27 +257,21 @@ def test_a_comparison_survives_a_lost_network_and_lists_its_hot_spots_worst_firs
     expect(readings).to_have_text(["6.40 SUV (16000 Bq/mL)", "8.00 SUV (20000 Bq/mL)", "−1.60 SUV (−4000 Bq/mL)"])  # noqa: RUF001
     viewer.get_by_role("button", name="Compare CT").click()
     expect(readings).to_have_text(["0 HU", "40 HU", "\N{MINUS SIGN}40 HU"])
-    viewer.faults[:] = [fault for fault in viewer.faults if "ERR_INTERNET_DISCONNECTED" not in fault]
+    forgive(viewer, LOST)
 
 
 def test_an_error_of_the_gateway_leaves_the_viewer_and_offers_another_try(page, exam):
-    page.route("**/sct.nii*", lambda route: route.fulfill(status=502), times=1)
+    page.route("**/sct.nii*", lambda route: route.fulfill(status=500), times=1)
     page.goto(f"/#/jobs/{exam.job}")
     expect(page.get_by_role("alert")).to_contain_text("The images cannot be shown")
     expect(panel(page).locator("output")).to_contain_text("SUV")
     page.get_by_role("button", name="Try again").click()
     expect(panel(page, "petac's synthetic CT").locator("output")).to_have_text("0 HU")
-    assert "502" in page.faults.pop()
+    assert "500" in page.faults.pop()
 
 
 def test_on_a_phone_a_held_finger_does_nothing_a_swipe_scrolls_and_two_fingers_zoom(browser, gateway, exam):
-    with watched_page(
-        browser, gateway.url, viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True
-    ) as page:
-        page.goto("/")
-        page.get_by_label("Token").fill(gateway.token)
-        page.keyboard.press("Enter")
-        page.get_by_role("button", name="Choose files").wait_for()
+    with signed_in(browser, gateway, viewport=PHONE, has_touch=True, is_mobile=True) as page:
         only_the_hottest(opened(page, exam.job))
         page.get_by_label("Planes").select_option("axial")
         canvas, session = panel(page).locator("canvas"), page.context.new_cdp_session(page)
@@ -286,7 +305,7 @@ def test_on_a_phone_a_held_finger_does_nothing_a_swipe_scrolls_and_two_fingers_z
         cursor_at(page, (0, 0, 40))
         page.get_by_role("button", name="Compare PET").click()
         expect(page.get_by_role("region", name="Hot spots")).to_contain_text("+60.0 %")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
         assert page.locator(".hot-spots .rows").evaluate("(rows) => rows.scrollWidth <= rows.clientWidth")
 
 

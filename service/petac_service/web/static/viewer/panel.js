@@ -15,7 +15,7 @@ const total = (numbers) => numbers.reduce((sum, one) => sum + one, 0);
 /** Divide a canvas among planes. A tile's `scale` is in CSS pixels for a mm, and is the same in all. */
 export function tilesOf({ clientWidth: width, clientHeight: height }, planes, view) {
   const length = (direction) => span(view, direction).reduce((from, to) => to - from);
-  // A MIP keeps its size while it turns. The corners of the view, which it then loses, are air.
+  // A MIP keeps its size while it turns. The corners of the view, which it then loses, are mostly air.
   const breadth = (plane) => (isProjection(plane) ? Math.max(length([0, 1, 0]), length([0, 0, 1])) : length(plane.right));
   const options = (planes.length === 1 ? [[[0]]] : ARRANGEMENTS).map((arrangement) => {
     const rows = arrangement.map((row) => row.map((index) => planes[index]));

@@ -1,7 +1,8 @@
 // A job's images side by side, and what is shown while they load or when they cannot.
 
+import { json, patiently } from "../api.js";
 import { button, el, fill, notice } from "../dom.js";
-import { layerLoader, patiently } from "./loading.js";
+import { layerLoader } from "./loading.js";
 import { stage } from "./stage.js";
 
 export function viewer(job, signal) {
@@ -28,7 +29,7 @@ export function viewer(job, signal) {
   }
 
   attempt(async (own) => {
-    const { layers, version } = JSON.parse(new TextDecoder().decode(await patiently(path, own, waiting)));
+    const { layers, version } = await patiently(() => json(path, { signal: own }), waiting, own);
     stage(body, job, layers, layerLoader(path, version, waiting), attempt);
   });
   return el("section", { class: "viewer", "aria-label": "Images" }, trouble, body);
