@@ -1,9 +1,9 @@
-"""The service apart from any one scan's time: intake, waiting, a long queue and an old table."""
+"""The service apart from any one scan's time: intake, waiting, WADO-RS, a long queue and an old table."""
 
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import product
@@ -12,14 +12,15 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import insert, select, update
 
-from benchmarks.speed.client import NO_DELAY, Client, run, sender, serving
+from benchmarks.speed.client import NO_DELAY, Client, curl, run, sender, serving
 from benchmarks.speed.measuring import Timing, print_row, seconds
 from benchmarks.speed.scans import scan_folder
 from petac_jobs.store.database import Database
 from petac_jobs.store.folders import Folders
 from petac_jobs.store.tables import Job
+from tests.support.gateway import Gateway
 from tests.support.namespace import Namespace
 from tests.support.orthanc import DICOM_PORT, HTTP_PORT, Orthanc
 from tests.support.processes import free_port
@@ -29,17 +30,23 @@ PUSHED = ("STOW-RS", "C-STORE")
 
 
 def time_service(work: Path) -> None:
-    """Print the rows on intake, the start of a job, a long queue and an old table."""
+    """Print the rows on intake, the start of a job, WADO-RS, a long queue and an old table."""
     _time_intake(work)
     with serving(work) as gateway:
         client = Client(gateway, work)
         _time_start(client)
+        _time_metadata(client)
         _time_queue(client)
     _time_old_table(work)
 
 
 def _moment(job: dict[str, Any], name: str) -> float:
     return datetime.fromisoformat(job[name]).timestamp()
+
+
+def _in_turn(calls: Sequence[Callable[[], object]], turns: int) -> list[float]:
+    """Return the median time of each call."""
+    return list(map(median, zip(*([seconds(call) for call in calls] for _ in range(turns)), strict=True)))
 
 
 def _time_intake(work: Path) -> None:
@@ -77,6 +84,17 @@ def _time_start(client: Client) -> None:
         client.forget(job)
 
 
+def _time_metadata(client: Client) -> None:
+    run(client.sender("REST", sorted(scan_folder(client.work, "usual").iterdir())))
+    job = client.last_job()
+    series = f"{client.gateway.url}/dicomweb/studies/{job['study_uid']}/series/{job['outputs']['ac']['series_uid']}"
+    images_s, metadata_s = _in_turn([partial(run, curl(url)) for url in (series, f"{series}/metadata")], TURNS)
+    print_row(
+        "Metadata of a series", "usual", "WADO-RS", Timing(metadata_s), f"{metadata_s / images_s:.2f} x retrieval"
+    )
+    client.forget(job)
+
+
 def _time_queue(client: Client) -> None:
     """The worker is held while the scans arrive, so that all of them wait."""
     gateway, alone_s = client.gateway, []
@@ -106,10 +124,28 @@ def _time_old_table(work: Path) -> None:
                 run(client.sender("REST", sorted(scan_folder(work, "small", str(exam)).iterdir())))
             calls["Polling"].append(partial(gateway.job, client.last_job()["id"]))
             calls["Listing"].append(partial(gateway.jobs, limit=TURNS))
-        with Database(f"sqlite:///{Folders(old.data_dir).database}").write() as session:
+        database = Database(f"sqlite:///{Folders(old.data_dir).database}")
+        with database.write() as session:
             row = dict(session.connection().execute(select(Job).limit(1)).mappings().one()) | {"erased": True}
-            rows = [row | {"number": -n, "id": f"old-{n}", "series_uid": f"2.25.{n}"} for n in range(1, OLD_JOBS + 1)]
-            session.connection().execute(insert(Job), rows)
+            session.connection().execute(insert(Job), [row | _old_job(n) for n in range(1, OLD_JOBS + 1)])
         for name, pair in calls.items():
-            young_s, old_s = map(median, zip(*(map(seconds, pair) for _ in range(500)), strict=True))
+            young_s, old_s = _in_turn(pair, 500)
             print_row(f"{OLD_JOBS:,} old jobs", "", name, Timing(old_s), f"{old_s / young_s:.2f} x without them")
+        _time_search(old, "erased")
+        with database.write() as session:
+            session.execute(update(Job).values(erased=False))
+        _time_search(old, "kept")
+
+
+def _old_job(number: int) -> dict[str, Any]:
+    patient = {"patient_id": f"MRN{number}", "patient_words": f" family{number} given", "accession": f"A{number}"}
+    return {"number": -number, "id": f"old-{number}", "series_uid": f"2.25.{number}"} | patient
+
+
+def _time_search(gateway: Gateway, state: str) -> None:
+    """Search as the page does, for the oldest patient's name, so that the search can stop nowhere."""
+    search = partial(gateway.jobs, search=f"family{OLD_JOBS}", erased=False, limit=25)
+    assert len(search()) == (state == "kept")
+    listing_s, search_s = _in_turn([partial(gateway.jobs, limit=25), search], 50)
+    ratio = f"{search_s / listing_s:.1f} x listing 25 jobs"
+    print_row(f"{OLD_JOBS:,} {state} jobs", "", "Search by name", Timing(search_s), ratio)

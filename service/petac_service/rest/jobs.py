@@ -8,8 +8,10 @@ from anyio import to_thread
 from fastapi import APIRouter, Query, Request
 from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse
+from sqlalchemy import bindparam, select
 
 from petac_jobs import control
+from petac_jobs.site import Site
 from petac_jobs.store.tables import UNFINISHED, Job
 from petac_service.dependencies import ActorDep, SiteDep, VisibleJobs, note_search, note_view, read_job
 from petac_service.problems import problem
@@ -21,6 +23,7 @@ from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, UnreadF
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 POLL_S, LONGEST_WAIT_S = 0.02, 600
+_STATUS = select(Job.status).filter_by(id=bindparam("id"))
 
 
 class JobList(View):
@@ -77,12 +80,19 @@ async def get_job(site: SiteDep, actor: ActorDep, job_id: str, wait: Annotated[f
     started = time.monotonic()
     job = await to_thread.run_sync(read_job, site, job_id)
     await to_thread.run_sync(note_view, site, actor, job)
-    while True:
-        waited_s = time.monotonic() - started
-        if job.status not in UNFINISHED or waited_s >= min(wait, LONGEST_WAIT_S):
-            return (await to_thread.run_sync(job_views, site, [job]))[0]
+    while job.status in UNFINISHED and (waited_s := time.monotonic() - started) < min(wait, LONGEST_WAIT_S):
         await anyio.sleep(min(POLL_S + waited_s / 100, 0.5))
+        if await to_thread.run_sync(_has_ended, site, job_id):
+            break
+    if wait:
         job = await to_thread.run_sync(read_job, site, job_id)
+    return (await to_thread.run_sync(job_views, site, [job]))[0]
+
+
+def _has_ended(site: Site, job_id: str) -> bool:
+    """This is asked fifty times a second beside the worker, so it loads no row."""
+    with site.db.engine.connect() as connection:
+        return connection.scalar(_STATUS, {"id": job_id}) not in UNFINISHED
 
 
 @router.post("/{job_id}/cancel")
