@@ -57,8 +57,8 @@ def note_older_jobs(site: Site) -> None:
 
 
 def found_by(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    """Return a condition on the patient or the exam in the form that the index `jobs_by_patient` answers."""
-    return ~Job.erased & condition
+    """Return a condition on the patient or the exam in a form that the index `jobs_by_patient` alone answers."""
+    return Job.number.in_(select(Job.number).where(~Job.erased, condition).correlate(None))
 
 
 def is_patient(text: str) -> ColumnElement[bool]:

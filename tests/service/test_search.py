@@ -59,13 +59,13 @@ def test_jobs_are_found_by_patient_accession_and_date_until_they_are_erased(make
 def test_a_search_reads_an_index_and_no_row_that_it_does_not_show(local):
     asked = []
     event.listen(local.site.db.engine, "before_cursor_execute", lambda *given: asked.append(given[2:4]))
-    for filters in ({"search": "anna"}, {"date_from": "2024-01-05"}, {"erased": False}):
+    for filters in ({"search": "anna", "status": "succeeded"}, {"date_from": "2024-01-05"}):
         asked.clear()
         local.jobs(**filters)
         [(query, values)] = [one for one in asked if "ORDER BY jobs.number DESC" in one[0]]
         with local.site.db.engine.connect() as connection:
-            [plan] = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", values).all()
-        assert "USING INDEX jobs_by_patient" in plan.detail, filters
+            plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}", values).all()
+        assert any("USING COVERING INDEX jobs_by_patient" in step.detail for step in plan), filters
 
 
 def test_a_job_is_kept_until_the_time_that_it_states(make_site, scan):

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, select
 
 from petac_imaging.refusal import Refusal
 from petac_jobs import patients
@@ -42,7 +42,7 @@ class JobFilters(BaseModel):
         makers = {
             "status": lambda value: Job.status == value,
             "erased": lambda value: Job.erased == value,
-            "delivery": lambda value: Job.deliveries.any(Delivery.status == value),
+            "delivery": _has_delivery,
             "patient": lambda text: patients.found_by(patients.is_patient(text)),
             "accession": lambda text: patients.found_by(patients.has_accession(text)),
             "search": lambda text: patients.found_by(
@@ -54,6 +54,12 @@ class JobFilters(BaseModel):
             "series": lambda value: Job.series_uid == value,
         }
         return {name: make(value) for name, make in makers.items() if (value := getattr(self, name)) is not None}
+
+
+def _has_delivery(status: DeliveryStatus) -> ColumnElement[bool]:
+    if status is DeliveryStatus.DELIVERED:  # most jobs are, so the newest ones soon fill a page
+        return Job.deliveries.any(Delivery.status == status)
+    return Job.number.in_(select(Job.number).join(Delivery).where(Delivery.status == status).correlate(None))
 
 
 class JobSearch(JobFilters):

@@ -70,7 +70,7 @@ def _take(site: Site, actor: Actor, visible: ColumnElement[bool], upload: Upload
 
 def _why_not_used(series: Series) -> str:
     if series.kind in REFERENCE_KINDS.values():
-        return f"This {series.kind} is kept only to compare with, and its exam has no accepted NAC PET."
+        return "Its exam has no accepted NAC PET, so there is no result to compare with it."
     return "This is petac's own output." if series.kind is Kind.OWN else f"This is no PET or CT scan: {series.reason}."
 
 

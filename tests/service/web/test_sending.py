@@ -36,11 +36,11 @@ def test_each_patient_series_and_unread_file_of_a_drop_is_accounted_for(page, lo
     cut.write_bytes(cut.read_bytes()[:-20])
     (folder / "dee.zip").write_bytes(zipped(good)[:-100])
     drop(page, folder)
-    accepted = page.locator("section.stack", has_text="Quux, Ada ID Q7 · Exam 2024-01-05 · Accession ACC9")
+    accepted = page.locator(".outcome section", has_text="Quux, Ada ID Q7 · Exam 2024-01-05 · Accession ACC9")
     expect(accepted).to_contain_text(f'"NAC `a` {MARKUP}"Accepted')
     expect(rows.filter(has_text="drop/dee.zip")).to_contain_text("cut short")
     expect(rows.filter(has_text=f"Damaged: drop/cy/{cut.name}")).to_contain_text("Refused")
-    expect(page.locator("section.stack", has_text="Bob").locator(".badge")).to_have_text(["Not used", "Refused"])
+    expect(page.locator(".outcome section", has_text="Bob").locator(".badge")).to_have_text(["Not used", "Refused"])
     expect(rows.filter(has_text="Series 203")).to_contain_text(
         "in slice position. Send the whole series again. In DICOM: ImagePositionPatient (0020,0032)."
     )

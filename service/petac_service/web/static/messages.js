@@ -7,7 +7,7 @@ const ELEMENTS = {
   FrameOfReferenceUID: "frame of reference",
   ImageOrientationPatient: "slice orientation",
   ImagePositionPatient: "slice position",
-  NumberOfSlices: "the slice count",
+  NumberOfSlices: "its header",
   SeriesInstanceUID: "series identifier",
   TransferSyntaxUID: "compression",
 };

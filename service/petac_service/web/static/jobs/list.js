@@ -39,7 +39,7 @@ export function jobList(signal) {
   let typing; // a search is made, and audited, once the typing pauses
   const oninput = () => (remember(), clearTimeout(typing), (typing = setTimeout(find, 300)));
   const find = () => ((searched = search.value.trim()), turnTo([]));
-  const placeholder = "Name, ID, accession or 2024-01-31";
+  const placeholder = "Name, ID, accession, date";
   const box = { type: "search", placeholder, maxlength: 256, autocomplete: "off", value: kept.search, oninput };
   const search = el("input", box);
   let searched = kept.search.trim();
@@ -154,15 +154,14 @@ function tickBox(job, checked, tick) {
 }
 
 function cells(job, box, onclick) {
-  const passed = job.checks.filter((check) => check.passed).length;
+  const failed = job.checks.filter((check) => !check.passed).length;
   const sent = `From ${job.sender}, ${moment(job.created_at)}`;
-  const tone = passed === job.checks.length ? "good" : "bad";
   return [
     el(
       "div",
       {},
       el("a", { href: `#/jobs/${job.id}`, "data-key": "open", onclick }, patientName(job)),
-      el("div", { class: "exam" }, exam(job)),
+      exam(job),
       el("div", { class: "muted" }, `${job.label} · ${jobName(job)}`),
       el("div", { class: "muted" }, [sent, retention(job)].filter(Boolean).join(" · ")),
     ),
@@ -170,7 +169,8 @@ function cells(job, box, onclick) {
       "div",
       { class: "status" },
       status(job),
-      job.checks.length > 0 && badge(tone, `${passed} of ${count(job.checks.length, "check")}`),
+      failed > 0 && badge("bad", `${count(failed, "check")} failed`),
+      !failed && job.checks.length > 0 && badge("good", `${count(job.checks.length, "check")} passed`),
       job.overridden.length > 0 && badge("warn", "Outside the card"),
       job.deliveries.map(deliveryBadge),
       job.superseded_series.length > 0 && badge("bad", "Old series in an archive"),

@@ -20,8 +20,8 @@ export function dropOutcome({ series, unread, references, compared, refusal }) {
     [...exams.values()].map((members) =>
       el(
         "section",
-        { class: "stack" },
-        el("h3", {}, patientName(members[0]), " ", el("span", { class: "exam" }, exam(members[0]))),
+        {},
+        el("div", { class: "whose" }, el("h3", {}, patientName(members[0])), " ", exam(members[0])),
         el(
           "ul",
           { class: "series" },

@@ -18,8 +18,15 @@ export const wasStopped = (job) => job.status === "failed" && "preview" in job.l
 export const patientName = ({ patient_name: name, erased }) =>
   name?.replace(/[=^]+$/, "").replace(/\^+/, ", ").replace(/\^+/g, " ") || (erased ? "Erased job" : "Unnamed patient");
 
-export const exam = ({ patient_id: id, study_date: date, accession }) =>
-  [id && `ID ${id}`, date && `Exam ${date}`, accession && `Accession ${accession}`].filter(Boolean).join(" · ");
+const examParts = ({ patient_id: id, study_date: date, accession }) =>
+  [id && `ID ${id}`, date && `Exam ${date}`, accession && `Accession ${accession}`].filter(Boolean);
+
+export const exam = (job) =>
+  el(
+    "div",
+    { class: "exam" },
+    examParts(job).map((part, index) => [index > 0 && " · ", el("span", {}, part)]),
+  );
 
 /** Says how long petac keeps the images, once the job has ended. */
 export function retention(job) {
@@ -49,7 +56,7 @@ export const deliveryBadge = (delivery) =>
   badge(TONES[delivery.status] ?? "", `${delivery.destination}: ${delivery.status}`);
 
 function deletion(job) {
-  const whose = [patientName(job), exam(job), job.label].filter(Boolean).join("\n");
+  const whose = [patientName(job), examParts(job).join(" · "), job.label].filter(Boolean).join("\n");
   return (
     `Erase this job's images from petac?\n\n${whose}\n\n` +
     "Any job that it supersedes is erased too. What has been delivered or downloaded stays where it is."
@@ -72,7 +79,8 @@ export function actions(job, changed) {
   };
   const undelivered = job.deliveries.some((delivery) => ["held", "failed", "cancelled"].includes(delivery.status));
   const mayRetry = !job.superseded_by && (job.status === "succeeded" ? undelivered : !isUnfinished(job));
-  const download = { class: "button primary", href: `${path}/result`, download: true, "data-key": "Download" };
+  const look = job.superseded_by ? "button" : "button primary";
+  const download = { class: look, href: `${path}/result`, download: true, "data-key": "Download" };
   return el(
     "div",
     { class: "actions" },

@@ -9,8 +9,8 @@ import { JOBS_CHANGED } from "./list.js";
 import { dropOutcome } from "./outcome.js";
 
 const OVERRIDE =
-  "A model's card lists the tracers, ages and scanners that it is for, and petac refuses other scans. With this tick " +
-  "the next upload is run all the same. Its results are marked, and go to no clinical archive.";
+  "Runs the next upload even if the model's card is for other tracers, ages or scanners. " +
+  "Its results are marked, and go to no clinical archive.";
 const STOPPED = "The upload was stopped. Nothing of it is kept, unless all had just arrived: then it shows under Jobs.";
 
 export function uploader({ models, default: usual }) {
@@ -76,7 +76,7 @@ export function uploader({ models, default: usual }) {
       models.length > 1 && field("Model", model),
     ),
     el("label", { class: "tick" }, override, "Override the card"),
-    el("p", { class: "muted prose", id: "override" }, OVERRIDE),
+    el("p", { class: "muted", id: "override" }, OVERRIDE),
   );
   return el("section", { class: "card" }, zone, outcome);
 }

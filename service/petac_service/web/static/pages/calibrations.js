@@ -122,7 +122,7 @@ function exams({ id, exams, unscored }, opened) {
       "details",
       { open: opened.has(id), ontoggle },
       el("summary", { "data-key": `${id} exams list` }, count(rows.length, "exam"), leftOut > 0 && `, ${leftOut} left out`),
-      table(["Newest first", "Trunk", "Mean uptake", "CT shift", "Left out because"], rows),
+      el("div", { class: "exams" }, table(["Newest first", "Trunk", "Mean uptake", "CT shift", "Left out because"], rows)),
     )
   );
 }

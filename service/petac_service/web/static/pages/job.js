@@ -36,7 +36,7 @@ export async function jobPage(root, id, signal) {
         "div",
         {},
         el("h1", {}, patientName(job)),
-        el("div", { class: "exam" }, exam(job)),
+        exam(job),
         el("p", { class: "muted" }, [job.label, jobName(job), retention(job)].filter(Boolean).join(" · ")),
       ),
       status(job),

@@ -32,7 +32,7 @@ export async function modelsPage(root, name, signal) {
       section("What it is for", purpose(card)),
       section("Its limits", card.limits.length ? bullets(card.limits.map(explained)) : el("p", {}, "The card states none.")),
     ),
-    section("What was measured", figures(card)),
+    section("What was measured", el("div", { class: "columns" }, figures(card))),
     el(
       "div",
       { class: "columns" },
