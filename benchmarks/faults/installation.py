@@ -102,8 +102,10 @@ class Installation:
 
     def _aim(self) -> None:
         """Wait for some moment of a running job, if one comes soon."""
-        with suppress(AssertionError, httpx.HTTPError):
-            wait_until(lambda: self.gateway.jobs(status="running"), patience_s=10)
+        deadline = time.monotonic() + 3 * QUIET_S  # the longest pause of a sender
+        with suppress(httpx.HTTPError):
+            while time.monotonic() < deadline and not self.gateway.jobs(status="running"):
+                time.sleep(0.02)  # a job runs for a tenth of a second
         time.sleep(self.random.uniform(0, 0.05))
 
 

@@ -103,7 +103,7 @@ def test_a_disk_that_fills_loses_nothing_while_polling_answers(tmp_path, tiny_mo
 def test_inputs_that_kill_or_hang_their_worker_fail_and_block_nothing(tmp_path, tiny_model):
     killer, hanger, sound = (tiny_scan(tmp_path / name) for name in ("killer", "hanger", "sound"))
     variables = poisoned_environment(tmp_path / "hook", kill=killer[3], hang=hanger[3])
-    with Gateway(tmp_path, variables=variables, model=tiny_model, max_attempts=2, max_job_s=10) as gateway:
+    with Gateway(tmp_path, variables=variables, model=tiny_model, max_attempts=2, max_job_s=5) as gateway:
         ids = [gateway.upload(files).json()["id"] for files in (killer, sound)]
         killed, done = map(gateway.finished, ids)
         assert (killed["status"], killed["error"]["code"], killed["attempts"]) == ("failed", "attempts_exhausted", 2)

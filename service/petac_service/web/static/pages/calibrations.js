@@ -16,6 +16,7 @@ const STATES = {
 const DRIFT =
   "The scanner's own corrected PET has left the accepted limits, so results are held. Three exams within them " +
   "restore the calibration. If the change lasts, accept a new one from the exams since.";
+const EXAM_COLUMNS = ["Newest first", "Trunk", "Mean uptake", "CT shift", "Left out because"];
 const NONE = "No exam has been scored yet. Have `validate = true` added to a routing rule, and send whole studies.";
 
 export async function calibrationsPage(root, _, signal) {
@@ -114,6 +115,7 @@ function exams({ id, exams, unscored }, opened) {
     ]),
     ...unscored.map(({ job_id, detail }) => [jobLink(job_id), "", "", "", detail && explained(detail)]),
   ];
+  const filled = (cells) => cells.filter((_, column) => rows.some((row) => row[column]));
   const leftOut = rows.filter((row) => row[4]).length;
   const ontoggle = (event) => (event.target.open ? opened.add(id) : opened.delete(id));
   return (
@@ -122,7 +124,7 @@ function exams({ id, exams, unscored }, opened) {
       "details",
       { open: opened.has(id), ontoggle },
       el("summary", { "data-key": `${id} exams list` }, count(rows.length, "exam"), leftOut > 0 && `, ${leftOut} left out`),
-      el("div", { class: "exams" }, table(["Newest first", "Trunk", "Mean uptake", "CT shift", "Left out because"], rows)),
+      el("div", { class: "exams" }, table(filled(EXAM_COLUMNS), rows.map(filled))),
     )
   );
 }
