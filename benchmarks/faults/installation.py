@@ -12,7 +12,7 @@ import httpx
 
 from tests.support.archives import CStoreArchive, StowArchive
 from tests.support.gateway import Gateway
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import free_port
 from tests.support.servers import Postgres, Redis
 
 # Short leases and pauses, so that a run takes minutes. The attempt cap is the default.
