@@ -15,7 +15,13 @@ export function viewControls(view, goToHottest) {
   const angleField = field("Turn the MIP", angle);
   const crosshair = el("input", { type: "checkbox", checked: true });
   crosshair.onchange = () => ((view.crosshair = crosshair.checked), view.changed());
-  const sphere = el("input", { type: "number", min: SPHERE_MM[0], max: SPHERE_MM[1], step: "any", value: view.sphere_mm });
+  const sphere = el("input", {
+    type: "number",
+    min: SPHERE_MM[0],
+    max: SPHERE_MM[1],
+    step: "any",
+    value: view.sphere_mm,
+  });
   sphere.onchange = () => {
     const wanted = sphere.valueAsNumber || view.sphere_mm;
     sphere.value = view.sphere_mm = Math.min(Math.max(wanted, SPHERE_MM[0]), SPHERE_MM[1]);
@@ -46,11 +52,7 @@ export function viewControls(view, goToHottest) {
       field("Sphere, mm", sphere),
       angleField,
     ],
-    below: [
-      sliders.map((slider, axis) => field(AXIS_NAMES[axis], slider)),
-      hottest,
-      position,
-    ],
+    below: [sliders.map((slider, axis) => field(AXIS_NAMES[axis], slider)), hottest, position],
     choice: () => planes.value,
     planesOf(projected) {
       if (projected || planes.value === "mip") return [projectionPlane(Number(angle.value))];

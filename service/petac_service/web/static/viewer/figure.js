@@ -22,7 +22,7 @@ export function figure({ title, names, projected }, view, keys) {
     enlarge.ariaPressed = enlarged;
     if (!looks) {
       canvas.width = 0;
-      return fill(readout, el("span", { class: "loading" }, "Loading…")), fill(sphere);
+      return (fill(readout, el("span", { class: "loading" }, "Loading…")), fill(sphere));
     }
     Object.assign(made, { planes, layers: looks.map((look) => look.layer) });
     if (!listening) listen(made, view, { ...keys, f: () => keys.f(made) });

@@ -40,7 +40,10 @@ export function listen(panel, view, keys) {
     return [clientX - left, clientY - top];
   }
   function choose([x, y]) {
-    chosen = Math.max(tiles().findLastIndex(({ left, top }) => x >= left && y >= top), 0);
+    chosen = Math.max(
+      tiles().findLastIndex(({ left, top }) => x >= left && y >= top),
+      0,
+    );
   }
   function point(place) {
     const [{ plane }, under] = [tile(), pointAt(tile(), view, ...place)];

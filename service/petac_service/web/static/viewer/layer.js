@@ -1,6 +1,6 @@
 // One volume from the gateway, with its values in their true unit. Only a corrected, calibrated activity is called SUV.
 //
-// A point is [towards the head, the back, the patient's left] in mm, along the grid's own axes, as the voxels are stored.
+// A point is [towards the head, the back, the left] in mm, along the grid's own axes, as the voxels are stored.
 // The layers of a job share those axes, but each has its own crop.
 
 import { number } from "../format.js";
@@ -41,7 +41,7 @@ function shownUnit(name, { unit, suv_factor }) {
   return [1, { SUVbw: "SUV", proportional: "proportional units" }[unit] ?? unit];
 }
 
-/** petac's PET in the reference's unit. A scale that was fitted to this scan gives no true SUV, and the unit says so. */
+/** petac's PET in the reference's unit. A scale fitted to this scan gives no true SUV, and the unit says so. */
 export function scaledTo(layer, reference, { scale, shape_only }) {
   const unit = shape_only ? `fitted ${reference.unit}` : reference.unit;
   const inBecquerel = layer.inBecquerel && scale === 1;
@@ -58,7 +58,16 @@ export const fromPatient = ({ axes }, position_mm) => axes.map((axis) => dot(axi
 
 /** A point in DICOM's patient coordinates, as three whole numbers of mm. */
 export const coordinates = ({ axes }, point) =>
-  AXES.map((index) => number(Math.round(dot(point, axes.map((axis) => axis[index]))) + 0));
+  AXES.map((index) =>
+    number(
+      Math.round(
+        dot(
+          point,
+          axes.map((axis) => axis[index]),
+        ),
+      ) + 0,
+    ),
+  );
 
 /** A voxel's stored value, or undefined outside the layer. */
 export function valueOf({ values, shape }, voxel) {
@@ -74,7 +83,7 @@ export function hottestPoint(layer) {
   return pointOf(layer, [Math.floor(row / shape[1]), row % shape[1], best % shape[2]]);
 }
 
-/** The highest and the mean stored value of the voxels whose centres lie in a sphere, and whether it reaches outside. */
+/** The highest and the mean stored value of the voxels whose centres lie in a sphere, and whether that is cut. */
 export function inSphere(layer, point, diameter_mm) {
   const [centre, radius] = [voxelAt(layer, point), diameter_mm / 2 + 1e-6];
   const [dz, dy, dx] = layer.spacing;

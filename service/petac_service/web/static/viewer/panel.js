@@ -16,7 +16,8 @@ const total = (numbers) => numbers.reduce((sum, one) => sum + one, 0);
 export function tilesOf({ clientWidth: width, clientHeight: height }, planes, view) {
   const length = (direction) => span(view, direction).reduce((from, to) => to - from);
   // A MIP keeps its size while it turns. The corners of the view, which it then loses, are mostly air.
-  const breadth = (plane) => (isProjection(plane) ? Math.max(length([0, 1, 0]), length([0, 0, 1])) : length(plane.right));
+  const breadth = (plane) =>
+    isProjection(plane) ? Math.max(length([0, 1, 0]), length([0, 0, 1])) : length(plane.right);
   const options = (planes.length === 1 ? [[[0]]] : ARRANGEMENTS).map((arrangement) => {
     const rows = arrangement.map((row) => row.map((index) => planes[index]));
     const widths = rows.map((row) => total(row.map(breadth)));
@@ -108,7 +109,12 @@ function drawCrosshair(context, tile, view) {
   context.strokeStyle = CROSSHAIR;
   context.beginPath();
   context.arc(x, y, radius, 0, 2 * Math.PI);
-  for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+  for (const [dx, dy] of [
+    [1, 0],
+    [-1, 0],
+    [0, 1],
+    [0, -1],
+  ]) {
     context.moveTo(x + dx * radius, y + dy * radius);
     context.lineTo(x + dx * reach, y + dy * reach);
   }

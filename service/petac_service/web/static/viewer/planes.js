@@ -48,7 +48,7 @@ function slice(layer, { normal, right, down }, index) {
   return { values: flat, width, height, across: span(layer, right), along: span(layer, down) };
 }
 
-/** For each voxel of an axial slice, the column of the MIP in which it lands. Columns are a voxel wide, so none is empty. */
+/** The column of the MIP in which each voxel of an axial slice lands. Each is a voxel wide, so none is empty. */
 function rays(layer, { right }) {
   const { shape, spacing, origin } = layer;
   const step = Math.hypot(right[1] * spacing[1], right[2] * spacing[2]);

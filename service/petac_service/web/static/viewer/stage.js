@@ -117,7 +117,10 @@ export function stage(root, job, names, load, attempt) {
     if (!figures.length) {
       const offered = tab.figures.filter((one) => one.names.every((name) => names.includes(name)));
       figures = offered.map((one) => figure(one, view, keys));
-      fill(grid, figures.map((one) => one.root));
+      fill(
+        grid,
+        figures.map((one) => one.root),
+      );
     }
     fill(windowControls, windowing.controlsFor(Object.values(Object.assign(windowed, layers))));
     fill(remarks, remarksOn(tab, layers));

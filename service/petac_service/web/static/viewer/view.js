@@ -14,7 +14,10 @@ export class View {
   /** The cursor is always at the centre of a voxel of `layer`'s grid. */
   constructor(layer, changed) {
     Object.assign(this, { layer, changed, low: layer.low, high: layer.high });
-    this.cursor = pointOf(layer, layer.shape.map((count) => Math.floor((count - 1) / 2)));
+    this.cursor = pointOf(
+      layer,
+      layer.shape.map((count) => Math.floor((count - 1) / 2)),
+    );
     this.middle = this.cursor;
     this.include(layer);
   }
@@ -60,7 +63,9 @@ export class View {
   zoomBy(factor, point) {
     const before = this.zoom;
     this.zoom = clamp(before * factor, 1, MOST_ZOOM);
-    this.#centre(point?.map((value, axis) => value + ((this.middle[axis] - value) * before) / this.zoom) ?? this.cursor);
+    this.#centre(
+      point?.map((value, axis) => value + ((this.middle[axis] - value) * before) / this.zoom) ?? this.cursor,
+    );
   }
 
   fit() {

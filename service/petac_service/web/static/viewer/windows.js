@@ -21,10 +21,17 @@ function colourScale(stops, empty = 0) {
     from.forEach((value, channel) => (bytes[4 * index + channel] = value + (to[channel] - value) * (place % 1)));
   }
   const css = stops.map((stop) => `rgb(${stop.join(" ")})`);
-  return { table: new Uint32Array(bytes.buffer), background: css[empty], gradient: `linear-gradient(to right, ${css})` };
+  return {
+    table: new Uint32Array(bytes.buffer),
+    background: css[empty],
+    gradient: `linear-gradient(to right, ${css})`,
+  };
 }
 
-const [BLACK, WHITE] = [[0, 0, 0], [255, 255, 255]];
+const [BLACK, WHITE] = [
+  [0, 0, 0],
+  [255, 255, 255],
+];
 const COLOURS = {
   "Inverted grey": colourScale([WHITE, BLACK]),
   Grey: colourScale([BLACK, WHITE]),
@@ -32,14 +39,22 @@ const COLOURS = {
 };
 const DIFFERENCE = colourScale([[90, 200, 255], [30, 90, 200], BLACK, [200, 60, 30], [255, 200, 90]], 2);
 
-const choice = (object, changed) => select(Object.fromEntries(Object.keys(object).map((name) => [name, name])), changed);
+const choice = (object, changed) =>
+  select(Object.fromEntries(Object.keys(object).map((name) => [name, name])), changed);
 const rounded = (value) => Number(value.toPrecision(2));
 
 /** The top of a PET's window, as a number and as a slider in powers of two, since uptake spans orders of magnitude. */
 function topControl(label, first, changed) {
   let top = first;
   const typed = el("input", { type: "number", min: 0, step: "any", value: first });
-  const slider = el("input", { type: "range", min: -3, max: 5, step: 0.25, value: 0, "aria-label": `${label}, slider` });
+  const slider = el("input", {
+    type: "range",
+    min: -3,
+    max: 5,
+    step: 0.25,
+    value: 0,
+    "aria-label": `${label}, slider`,
+  });
   slider.oninput = () => ((typed.value = top = rounded(first * 2 ** slider.value)), changed());
   typed.onchange = () => {
     typed.value = top = typed.valueAsNumber > 0 ? typed.valueAsNumber : top;
