@@ -74,7 +74,8 @@ def read_series(
     """
     from petac_imaging.dicom import Kind, Supplied, choose_one, find_series
     from petac_imaging.nifti import is_nifti
-    from petac_worker.pipeline.inputs import nifti_scan, refuse_units
+    from petac_worker.pipeline.inputs import refuse_units
+    from petac_worker.pipeline.scans import nifti_scan
 
     supplied = Supplied(weight_kg, dose_mbq, injection_time, height_m, uptake_min, slices)
     if is_nifti(Path(path)):
@@ -134,7 +135,7 @@ def correct(
     from petac.arguments import only_scan, options_of
     from petac_imaging.dicom import Supplied
     from petac_worker.pipeline.correcting import correct_in_memory
-    from petac_worker.pipeline.inputs import with_borrowed_facts
+    from petac_worker.pipeline.scans import with_borrowed_facts
 
     told = {"time_of_flight": time_of_flight, "scatter_corrected": scatter_corrected, "septa": septa}
     options = options_of(outputs, table, progress, override=override, position=position, **told)
@@ -225,7 +226,7 @@ def from_sitk(image: Image, units: str = "proportional") -> Volume:
     """Return a copy of a SimpleITK image as a volume in `units`: proportional, bqml, suv or, for a CT, hu."""
     from petac_imaging import simpleitk
     from petac_imaging.volume import Unit
-    from petac_worker.pipeline.inputs import unit_named
+    from petac_worker.pipeline.scans import unit_named
 
     return simpleitk.from_sitk(image, Unit.HU if units == "hu" else unit_named(units))
 

@@ -11,8 +11,9 @@ from petac_imaging.dicom import Series, Supplied
 from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Volume
-from petac_worker.pipeline.inputs import Inputs, Scan, gather, read_table, unit_named
+from petac_worker.pipeline.inputs import Inputs, gather, read_table
 from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.scans import Scan, unit_named
 
 
 def scans_in(inputs: Any, series: str | None, supplied: Supplied, units: str | None, progress: Progress) -> Inputs:

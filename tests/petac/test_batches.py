@@ -10,6 +10,7 @@ import petac as api
 from petac_imaging.nifti import write_nifti
 from tests.support.bundles import tiny_bundle
 from tests.support.command_line import petac
+from tests.support.repackaging import zipped
 from tests.support.scans import small_series, small_volume
 
 
@@ -61,6 +62,10 @@ def test_the_index_gives_every_input_its_folder_outcome_and_checks(model):
     assert float(rows["scans/speck.nii"]["check_body_area_cm2"]) < 5 < float(rows["exam"]["check_body_area_cm2"])
     assert rows["exam"]["series_uid"] == api.read_series("exam").uid
     assert float(rows["exam"]["suv_factor"]) == pytest.approx(api.read_series("exam").facts.suv_factor, rel=1e-5)
+
+    zipped(Path("exam"), Path("scans/more.zip"))
+    api.run(["scans/more.zip", "scans/nac.NII"], "out", model=model)
+    assert index()["scans/more.zip"]["outcome"] == "done" and "bad_zip" not in Path("out/index.csv").read_text()
 
 
 def test_a_batch_resumes_and_computes_only_what_is_not_there(model):

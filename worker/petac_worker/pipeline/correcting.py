@@ -17,9 +17,9 @@ from petac_models.data_folder import default_data_dir
 from petac_models.model import Model
 from petac_models.time_frames.correction import correct_frames, require_attenuation
 from petac_models.time_frames.survey import Survey, survey_frames
-from petac_worker.pipeline.inputs import Scan, position_of, time_frames_of, with_acquisition, with_position
 from petac_worker.pipeline.options import SERIES_FOR, Options
 from petac_worker.pipeline.report import notes_on_scale, true_suv_factor
+from petac_worker.pipeline.scans import Scan, position_of, time_frames_of, with_acquisition, with_position
 
 _TAKEN_AS_SUPINE = "Nothing says how the patient lay, so the table was put behind the back. If prone, give --position."
 

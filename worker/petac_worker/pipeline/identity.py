@@ -20,7 +20,7 @@ from petac_imaging.physics.table import MeasuredTable
 from petac_imaging.volume import Volume
 from petac_models.calibration import Calibration
 from petac_models.model import Model
-from petac_worker.pipeline.inputs import Scan
+from petac_worker.pipeline.scans import Scan
 
 LIST_VERSION = 1  # raise it when an item is added to `_identity`, removed from it or written differently
 COMPUTATION_VERSION = 2  # raise it when the same scan and model give other values or another header; 1 was petac 0.3

@@ -11,7 +11,7 @@ from petac_imaging.drafts import draft_of
 from petac_imaging.nifti import NiftiScan
 from petac_imaging.refusal import Refusal
 from petac_imaging.spreadsheets import ENCODING, cell, write_rows
-from petac_worker.pipeline.inputs import Scan
+from petac_worker.pipeline.scans import Scan
 
 INDEX = "index.csv"
 COLUMNS = ("input", "series_uid", "folder", "outcome", "code", "message", "ac_unit", "suv_factor", "failed_checks")
@@ -46,6 +46,9 @@ class Index:
         if refusal:
             row |= {"code": refusal.code, "message": refusal.message}
         key = cell(row["input"]), cell(row["series_uid"])
+        if row["series_uid"]:  # a zip or a folder around it, which an earlier run could not read, has been mended
+            for path in (Path(row["input"]), *Path(row["input"]).parents):
+                self._rows.pop((cell(str(path)), ""), None)
         earlier = self._rows.get(key, {}).items()
         self._rows[key] = row | {name: text for name, text in earlier if not _is_ours(name)}
 

@@ -14,8 +14,8 @@ from petac_imaging.physics.attenuation import hu_to_mu
 from petac_imaging.physics.table import Table
 from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Grid, Unit, Volume, mapped, triple
-from petac_worker.pipeline.inputs import Scan, position_of
 from petac_worker.pipeline.options import MapOptions, Options
+from petac_worker.pipeline.scans import Scan, position_of
 
 MOST_BODY_LEFT_OUT = 0.002  # a speck that the model has put beside the body is no reason to refuse
 MOST_TABLE_LEFT_OUT = 0.05
@@ -23,7 +23,8 @@ MOST_TABLE_LEFT_OUT = 0.05
 
 def write_map(sct: Volume, scan: Scan, options: Options, folder: Path, description: str) -> dict[str, Any]:
     """Write the attenuation map of a synthetic CT that lies on its scan's grid, and return its entry for the report."""
-    asked, mu = options.mu, mapped(sct, hu_to_mu, Unit.MU_PER_CM)
+    asked = options.mu
+    mu: Volume = mapped(sct, hu_to_mu, Unit.MU_PER_CM)
     try:
         position = _position(scan, options)
         grid, notes = _placed(scan, mu.grid, asked, position)

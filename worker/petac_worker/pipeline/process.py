@@ -23,7 +23,6 @@ from petac_models.correction import Correction, Stopped
 from petac_models.model import Model
 from petac_worker.pipeline.correcting import correct_scan, read_scan
 from petac_worker.pipeline.identity import result_key
-from petac_worker.pipeline.inputs import Scan
 from petac_worker.pipeline.map_output import write_map
 from petac_worker.pipeline.options import OUTPUTS, SERIES_FOR, Options
 from petac_worker.pipeline.output_folder import (
@@ -36,6 +35,7 @@ from petac_worker.pipeline.output_folder import (
 )
 from petac_worker.pipeline.preview import write_preview
 from petac_worker.pipeline.report import notes_on_scale, remarks, report_of, time_frames_entry, true_suv_factor
+from petac_worker.pipeline.scans import Scan
 
 
 @all_cores()

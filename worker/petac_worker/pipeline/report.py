@@ -12,8 +12,8 @@ from petac_models.checks.check import Check
 from petac_models.correction import Correction
 from petac_models.model import Model
 from petac_models.time_frames.survey import Survey
-from petac_worker.pipeline.inputs import Scan
 from petac_worker.pipeline.options import Options
+from petac_worker.pipeline.scans import Scan
 
 FORMAT_VERSION = 1
 

@@ -11,9 +11,10 @@ from petac_imaging.nifti import stem_of
 from petac_imaging.progress import Progress
 from petac_imaging.refusal import Refusal
 from petac_worker.pipeline.index import Index
-from petac_worker.pipeline.inputs import Inputs, Scan, VolumeScan
+from petac_worker.pipeline.inputs import Inputs
 from petac_worker.pipeline.options import Options
 from petac_worker.pipeline.output_folder import PREVIEW, check_free, make_room_for_several, read_report
+from petac_worker.pipeline.scans import Scan, VolumeScan
 
 if TYPE_CHECKING:
     from petac_models.model import Model
