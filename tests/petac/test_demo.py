@@ -5,6 +5,7 @@ import numpy as np
 import pydicom
 from PIL import Image
 
+from tests.support.command_line import petac
 from tests.support.gateway import plain_environment
 from tests.support.tiny_scans import voxels
 
@@ -31,11 +32,13 @@ def test_the_demo_needs_nothing_and_its_pet_is_nearer_the_truth_than_its_input(t
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path):
     (mine := tmp_path / "petac-demo" / "ac" / "mine.dcm").parent.mkdir(parents=True)
     mine.touch()
-    assert (demo(tmp_path).returncode, mine.exists()) == (3, True)
+    assert (petac("demo", "-o", tmp_path / "petac-demo").returncode, mine.exists()) == (3, True)
 
 
 def test_the_demo_ends_with_the_cause_if_its_worker_cannot_start(tmp_path):
     hook = "import sys\nif 'petac_worker.celery_worker' in sys.orig_argv:\n    sys.modules['celery'] = None\n"
+    hook += "if 'demo' in sys.orig_argv:\n    from petac_imaging.phantom import scan\n"
+    hook += "    import functools\n    scan.demo_scan = functools.partial(scan.demo_scan, slices=28)\n"
     (tmp_path / "sitecustomize.py").write_text(hook)
     ended = demo(tmp_path, PYTHONPATH=str(tmp_path))
     assert ended.returncode == 1

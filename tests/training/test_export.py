@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -21,11 +22,17 @@ from petac_training.runs import folder
 from tests.support.small_training import FACTS, GRID, SUV_FACTOR, UNITS, small_cohort, small_recipe
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    work = tmp_path_factory.mktemp("trained")
+    exams = small_cohort(work / "cohort", credit="Made-up data, CC0")
+    train(small_recipe("ma2024-suv", 3, "settings.learning_rate=0.05"), exams, work / "run")
+    return work / "run"
+
+
 @pytest.fixture
-def run(tmp_path):
-    exams = small_cohort(tmp_path / "cohort", credit="Made-up data, CC0")
-    train(small_recipe("ma2024-suv", 3, "settings.learning_rate=0.05"), exams, tmp_path / "run")
-    return tmp_path / "run"
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
 
 
 @pytest.mark.parametrize("kind", [nn.ConvTranspose2d, nn.ConvTranspose3d])
@@ -100,7 +107,7 @@ def test_limits_and_figures_pass_into_the_card(tmp_path, run):
     card = json.loads((tmp_path / "site-a" / "card.json").read_text())
     assert (card["name"], card["version"], card["limits"]) == ("site-a", "2", ["Adults only."])
     assert (card["checks"], card["figures"][0]["value"]) == ({"lung_litres": [None, 9]}, 9.5)
-    assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
+    assert not any(str(tmp_path.parent).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 
 
 def test_a_wrong_value_in_the_card_is_quoted(tmp_path, run):

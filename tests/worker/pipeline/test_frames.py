@@ -12,6 +12,7 @@ import petac
 from petac_imaging.facts import ScanFacts
 from petac_imaging.nifti import nifti_header, read_nifti
 from petac_imaging.refusal import Refusal
+from petac_imaging.resample import resample
 from petac_imaging.time_frames import TimeFrames
 from petac_imaging.volume import Unit
 from petac_models.calibration import Calibration, save_calibration
@@ -53,8 +54,9 @@ def frames_of(volumes, times=TIMES, gated=False):
     return TimeFrames(len(volumes), volumes.__getitem__, gated, durations_s, None if gated else middles_s)
 
 
-def corrected(model, volumes):
-    frames, facts = frames_of(volumes), ScanFacts(time_of_flight=False)
+def corrected(model, volumes, timed=True):
+    frames = frames_of(volumes) if timed else TimeFrames(len(volumes), volumes.__getitem__)
+    facts = ScanFacts(time_of_flight=False)
     uptake = correct(model, survey_frames(frames, "It").mean, facts).uptake
     return correct_frames(frames, uptake, facts), uptake
 
@@ -158,23 +160,26 @@ def test_a_patient_who_moved_leaves_a_picture_and_a_report_but_no_series(model, 
     assert report["time_frames"]["movement_mm"] == pytest.approx([20, 0], abs=2)
 
 
-def test_dicom_and_4d_nifti_give_the_same_frames(model, study, result, tmp_path):
-    write_study(tmp_path / "nac", study[0], TIMES)
-    image = nibabel.Nifti1Image(np.stack([one.array for one in study[0]]).T, nifti_header(study[0][0], "").get_sform())
+def test_dicom_and_4d_nifti_give_the_same_frames(study, tmp_path):
+    model = load_model(tiny_bundle(tmp_path / "tiny"), "cpu", exact=True)
+    volumes = [resample(one, one.grid.centred((8, 40, 40), (10.0, 10.0, 10.0))) for one in study[0]]
+    write_study(tmp_path / "nac", volumes, TIMES)
+    image = nibabel.Nifti1Image(np.stack([one.array for one in volumes]).T, nifti_header(volumes[0], "").get_sform())
     image.header.set_xyzt_units("mm", "sec")
     image.header["pixdim"][4] = 30
     image.to_filename(tmp_path / "nac.nii.gz")
     for name, source in (("dicom", "nac"), ("nifti", "nac.nii.gz")):
         outcome = petac.run(tmp_path / source, tmp_path / name, model=model, time_of_flight=False)
         assert outcome.refused == [] and outcome.results[0].report["time_frames"]["count"] == 4
-    assert read_one(tmp_path / "dicom" / "sct").volume().grid == study[0][0].grid
-    assert read_nifti(tmp_path / "nifti" / "sct.nii.gz", Unit.HU).grid == study[0][0].grid
+    assert read_one(tmp_path / "dicom" / "sct").volume().grid == volumes[0].grid
+    assert read_nifti(tmp_path / "nifti" / "sct.nii.gz", Unit.HU).grid == volumes[0].grid
     written = nibabel.load(tmp_path / "nifti" / "ac.nii.gz")
     assert written.header.get_zooms()[3] == 30 and written.header.get_xyzt_units() == ("mm", "sec")
     np.testing.assert_array_equal(written.affine, image.affine)
-    for ours in ([one.array for one in read_one(tmp_path / "dicom" / "ac").time_frames], written.get_fdata().T):
-        for one, expected in zip(ours, result[0], strict=True):
-            np.testing.assert_allclose(one, expected, atol=0.05 * expected.max())  # the facts and weights differ
+    from_dicom = [one.array for one in read_one(tmp_path / "dicom" / "ac").time_frames]
+    for ours, timed in ((from_dicom, True), (written.get_fdata().T, False)):  # the times weight the frames' mean
+        for one, expected in zip(ours, corrected(model, volumes, timed)[0], strict=True):
+            np.testing.assert_allclose(one, expected.array, atol=0.005 * expected.array.max())
 
 
 def test_a_calibration_scales_every_frame(tmp_path):
