@@ -242,7 +242,7 @@ class Comparer:
         self._digests: dict[str, tuple[str, str] | None] = {}  # of values and header by content name; None if damaged
 
     def close(self) -> None:
-        """End the codec's process. The next compressed file starts another."""
+        """Give up the codec. The next compressed file takes another."""
         self._codec.__exit__()
         self._codec = Codec()
 
