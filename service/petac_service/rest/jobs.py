@@ -18,7 +18,8 @@ from petac_service.problems import problem
 from petac_service.rest.paging import page
 from petac_service.rest.search import JobFilters, JobSearch
 from petac_service.rest.views import JobView, View, job_views
-from petac_service.uploads.submission import FORM_SCHEMA, SeriesOutcome, UnreadFile, received_form, submit_upload
+from petac_service.uploads.options import FORM_SCHEMA
+from petac_service.uploads.submission import SeriesOutcome, UnreadFile, received_form, submit_upload
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 

@@ -7,11 +7,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any, Literal
 
 from anyio import to_thread
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from petac_imaging.dicom import Instance, Kind, Series, Supplied, choose_nac, find_series
 from petac_imaging.refusal import Refusal
@@ -24,7 +23,6 @@ from petac_jobs.store.folders import MB
 from petac_jobs.store.tables import Job, Status
 from petac_models.bundles.objections import objections
 from petac_service.uploads.body import (
-    FILES_SCHEMA,
     MAX_UPLOAD_FILES,
     Part,
     media_type,
@@ -33,6 +31,7 @@ from petac_service.uploads.body import (
     spool,
     stream_body,
 )
+from petac_service.uploads.options import read_options
 
 BARE_TYPES = ("application/zip", "application/x-zip-compressed", "application/dicom", "application/octet-stream")
 MAX_FIELDS, MAX_FIELD_BYTES = 100, 1000
@@ -89,49 +88,6 @@ def _read_fields(fields: list[Part]) -> list[tuple[str, str]]:
     return [(part.field, part.path.read_text(encoding="utf-8", errors="replace")) for part in fields]
 
 
-class UploadOptions(BaseModel):
-    """The options of an upload, in its form or its query."""
-
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
-
-    outputs: str = Field("", description="Any of sct, ac and mu, with commas; by default sct,ac")
-    model: str = Field("", description="A name from /v1/models")
-    series: str = Field("", description="The UID of the one series to take")
-    override: bool = Field(False, description="Run a scan that is outside the model's card")
-    weight_kg: float | None = Field(None, description="The patient's weight, in place of the header's")
-    dose_mbq: float | None = Field(None, description="The dose at the time of injection, likewise")
-    injection_time: str | None = Field(None, description="HH:MM by the scanner's clock, likewise")
-    uptake_min: float | None = Field(None, description="The minutes from the injection to the scan's start")
-    height_m: float | None = Field(None, description="For a series stored as SUV by lean mass or surface")
-    ct_grid: Literal["pet", "512"] = Field("pet", description="The CT on the PET's grid, or 512 x 512")
-    mu_format: Literal["nifti", "interfile"] = Field("nifti", description="Of the attenuation map")
-    mu_table: bool = Field(False, description="Put the patient table into the map")
-    mu_position: Literal["HFS", "FFS", "HFP", "FFP"] | None = Field(None, description="If the scan does not say")
-    mu_partial: bool = Field(False, description="Accept a map that lacks part of the table")
-
-    def supplied(self) -> Supplied:
-        """Return the weight, dose and times, or refuse one that is out of range."""
-        return Supplied(self.weight_kg, self.dose_mbq, self.injection_time, self.height_m, self.uptake_min)
-
-    def choices(self) -> Choices:
-        """Return what these options ask of a job. Defaults are left out, so that they make no other job."""
-        outputs, given = tuple(self.outputs.replace(",", " ").split()), self.model_dump(exclude_defaults=True)
-        mu = {name.removeprefix("mu_"): value for name, value in given.items() if name.startswith("mu_")}
-        if mu and "mu" not in outputs:
-            raise Refusal("bad_option", "Options for the attenuation map need that output. Add mu to `outputs`.")
-        more: dict[str, Any] = {"supplied": self.supplied().given(), "ct_grid": given.get("ct_grid"), "mu": mu}
-        return Choices(self.model, outputs, self.override, {name: value for name, value in more.items() if value})
-
-
-# Without an example, the API reference would fill each option in with "string" or 0, and send that.
-_OPTIONS = {
-    name: {"example": one["default"] or ""} | one
-    for name, one in UploadOptions.model_json_schema()["properties"].items()
-}
-_FORM = {"type": "object", "properties": FILES_SCHEMA | _OPTIONS}
-FORM_SCHEMA = {"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}, "application/zip": {}}}}
-
-
 class SeriesOutcome(BaseModel):
     """What became of one series of an upload: its job, or why it has none."""
 
@@ -175,7 +131,7 @@ class Submission:
 
 def submit_upload(site: Site, actor: Actor, upload: Upload) -> Submission:
     """Make a job for each NAC series of an upload that passes the checks on its headers."""
-    options = _options(upload.fields)
+    options = read_options(upload.fields)
     choices = options.choices()
     found = find_series(upload.files, max_files=MAX_UPLOAD_FILES)
     unread = [
@@ -219,14 +175,6 @@ def _outcome(series: Series, upload: Upload) -> SeriesOutcome:
         **patients.identity(max(series.instances, key=lambda one: bool(one.frames))),
         damaged=[upload.name_as_sent(name) for name in broken],
     )
-
-
-def _options(fields: dict[str, str]) -> UploadOptions:
-    try:
-        return UploadOptions.model_validate({name: value for name, value in fields.items() if value})
-    except ValidationError as error:
-        first, known = error.errors()[0], ", ".join(UploadOptions.model_fields)
-        raise Refusal("bad_option", f"Option {first['loc'][0]}: {first['msg']}. The options are {known}.") from None
 
 
 def _submit_series(site: Site, actor: Actor, series: Series, choices: Choices, spool: Path) -> Job:
