@@ -79,3 +79,10 @@ def test_the_lesion_table_tells_studies_apart_and_refuses_contradictions(tmp_pat
         path.write_text(f"patient_id,roi,psma_rads\n{rows}\n")
         with pytest.raises(Refusal, match=cause):
             LesionTable(path)
+
+
+@pytest.mark.parametrize(("cell", "sidecar", "prone"), [("", "", False), ("ffp", "", True), ("", "HFP", True)])
+def test_a_prone_exam_is_known_by_its_column_or_its_sidecar(manifest, cell, sidecar, prone):
+    manifest.write_text(f"patient,nac,ac,position\n7,nac.nii,ac.nii,{cell}\n")
+    manifest.with_name("nac.json").write_text(f'{{"PatientPosition": "{sidecar}"}}')
+    assert manifest_sources(manifest)[0].load().facts.prone == prone

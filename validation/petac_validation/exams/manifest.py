@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from petac_imaging.dicom.position import PATIENT_POSITIONS, posture_facts
 from petac_imaging.facts import ScanFacts, Scanner
-from petac_imaging.nifti import read_nifti
+from petac_imaging.nifti import read_nifti, sidecar_position
 from petac_imaging.refusal import Refusal
 from petac_imaging.resample import resample
 from petac_imaging.volume import Grid, Unit, Volume
@@ -22,7 +23,7 @@ UNITS = {"Bq/mL": Unit.BQ_PER_ML, "SUV": Unit.SUV_BW, "SUVbw": Unit.SUV_BW, "pro
 YES_OR_NO = {"yes": True, "no": False, "true": True, "false": False, "1": True, "0": False}
 _OPTIONAL = (
     *("ac", "ct", "lesions", "nac_unit", "ac_unit", "suv_factor"),
-    *("tracer", "scanner", "weight_kg", "age_years", "simulated"),
+    *("tracer", "scanner", "weight_kg", "age_years", "position", "simulated"),
 )
 
 
@@ -45,12 +46,14 @@ def manifest_sources(path: Path) -> list[ExamSource]:
 
 def _facts(line: CsvLine, nac_unit: Unit) -> ScanFacts:
     tracer = line.text("tracer")
+    position = line.choice("position", {one: one for one in PATIENT_POSITIONS}) or sidecar_position(line.file("nac"))
     return ScanFacts(
         scanner=Scanner(model=line.text("scanner") or ""),
         tracer=tracer and tracer.upper(),
         age_years=line.positive("age_years", 120),
         weight_kg=line.positive("weight_kg", 700),
         suv_factor=1.0 if nac_unit is Unit.SUV_BW else line.positive("suv_factor", 1),
+        **posture_facts(position),
     )
 
 

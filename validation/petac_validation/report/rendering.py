@@ -1,6 +1,5 @@
 """A report or a comparison as an HTML page, as text for a terminal, and as JSON and CSV files."""
 
-import csv
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from petac_imaging.spreadsheets import write_rows
 from petac_models.checks.result import RESULT_CHECKS
 from petac_models.checks.scan import SCAN_CHECKS
 from petac_validation.acceptance import LEAST_HOT_SPOTS, LEAST_PATIENTS
@@ -17,6 +17,7 @@ from petac_validation.report.comparison import ERRORS, Comparison
 from petac_validation.report.rows import SHAPE_ONLY, Row
 from petac_validation.report.summary import Report
 
+FIRST_COLUMNS = ("scan", "patient")  # of every CSV file
 # The column, the name, the format and the meaning of each score.
 SCORES = (
     ("uptake_percent", "Mean uptake in the body, %", "+.1f", "The error in SUV over the whole body"),
@@ -59,7 +60,7 @@ def write_report(report: Report, folder: Path) -> Path:
     del content["pictures"]
     _write_json(content, folder / "report.json")
     for name in ("scans", "regions", "lesions", "hot_spots", "insertions"):
-        _write_rows(getattr(report, name), folder / f"{name}.csv")
+        write_rows(getattr(report, name), folder / f"{name}.csv", FIRST_COLUMNS)
     page = folder / "report.html"
     page.write_text(render_html(report), encoding="utf-8")
     return page
@@ -69,7 +70,7 @@ def write_comparison(comparison: Comparison, reports: Sequence[Report], folder: 
     """Write a comparison to a folder, with each model's report in a folder of its own, and return the page's path."""
     pages = [write_report(report, folder / f"model-{number}") for number, report in enumerate(reports, start=1)]
     _write_json(asdict(comparison), folder / "comparison.json")
-    _write_rows(comparison.scans, folder / "comparison.csv")
+    write_rows(comparison.scans, folder / "comparison.csv", FIRST_COLUMNS)
     page, links = folder / "comparison.html", [one.relative_to(folder).as_posix() for one in pages]
     page.write_text(_render("comparison.html", comparison=comparison, links=links, reports=reports), encoding="utf-8")
     return page
@@ -118,19 +119,3 @@ def _causes(failed_checks: str) -> str:
 def _write_json(content: Row, path: Path) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION} | content, indent=1, allow_nan=False)
     path.write_text(text, encoding="utf-8")
-
-
-def _write_rows(rows: Sequence[Row], path: Path) -> None:
-    columns = {"scan": None, "patient": None} | {column: None for row in rows for column in row}
-    # Excel misreads UTF-8 without a byte order mark.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
