@@ -35,20 +35,14 @@ tests/ohif_suv/node_modules: tests/ohif_suv/package-lock.json
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.speed
 
-# Trains a model by the default recipe, from the three folders of CTs in $(DATA). Each round simulates more exams, goes on
-# from the last round's weights, and ends with a usable model. The same command goes on after an interruption.
+# Trains the shipped model further, on exams that are simulated from the three folders of CTs in $(DATA). The same
+# command goes on after an interruption.
 DATA ?= ../shared/data
 WORK ?= .
-ROUNDS ?= 5
 HELD_OUT := cptac-pda-00249 radiogenomics-001 pelvic-ref-005 pelvic-ref-003 crlm-1004
 model: .venv/dev
-	set -e; for round in $$(seq $(ROUNDS)); do \
-		run=$(WORK)/runs/round-$$round; \
-		if [ ! -d $$run/bundle ]; then \
-			$(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-body) \
-				$(addprefix --hold-out ,$(HELD_OUT)) --count $$((1200 + 800 * round)) -o $(WORK)/cohort; \
-			$(BIN)/petac train default --cohort $(WORK)/cohort $${last:+--from $$last} -o $$run; \
-			$(BIN)/petac export $$run --no-inherit-limits --card training/shipped_card.toml -o $$run/bundle; \
-		fi; \
-		last=$$run; \
-	done
+	$(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-body) $(addprefix --hold-out ,$(HELD_OUT)) \
+		--count 2000 -o $(WORK)/cohort
+	$(BIN)/petac train default --cohort $(WORK)/cohort --from default -o $(WORK)/runs/default
+	$(BIN)/petac export $(WORK)/runs/default --no-inherit-limits --card training/shipped_card.toml \
+		-o $(WORK)/runs/default/bundle
