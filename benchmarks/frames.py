@@ -23,6 +23,7 @@ from tests.support.scans import read_one
 from tests.support.studies import SCANNERS, SCHEDULE, patient, write_study
 
 SUV_FACTOR = 70e3 / 300e6
+FRAMES = 30
 
 
 def curves(model, seed, scanner, folder):
@@ -73,13 +74,20 @@ def accuracy(model, patients):
             )
 
 
+def large_study(folder, count=FRAMES):
+    """Write late frames of 256 x 256 x 100, unless the folder is there, and return it."""
+    if not folder.exists():
+        nac, _ = next(patient(slices=60).frames(SCANNERS["time of flight"], SCHEDULE[-1:]))
+        large = resample(nac, nac.grid.centred((100, 256, 256), (3.0, 2.73, 2.73)))
+        frames = (large.with_array(large.array * (1 + n / FRAMES) / SUV_FACTOR, Unit.BQ_PER_ML) for n in range(count))
+        write_study(folder, frames, [(1800 + 120 * index, 120) for index in range(count)])
+    return folder
+
+
 def memory(model):
-    """Run the command on 30 frames of 256 x 256 x 100."""
-    nac, _ = next(patient(slices=60).frames(SCANNERS["time of flight"], SCHEDULE[-1:]))
-    large = resample(nac, nac.grid.centred((100, 256, 256), (3.0, 2.73, 2.73)))
-    frames = (large.with_array(large.array * (1 + index / 30) / SUV_FACTOR, Unit.BQ_PER_ML) for index in range(30))
+    """Run the command on a large study."""
     with tempfile.TemporaryDirectory() as folder:
-        write_study(Path(folder) / "nac", frames, [(120 * index, 120) for index in range(30)])
+        large_study(Path(folder) / "nac")
         began = time.perf_counter()
         command = [sys.executable, "-m", "petac", "run", f"{folder}/nac", "-o", f"{folder}/out", "--model", model]
         subprocess.run(command, check=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.speed.measuring import print_heading
-from benchmarks.speed.paths import time_paths
+from benchmarks.speed.paths import time_frames, time_paths
 from benchmarks.speed.pipelines import time_model, time_scaling
 from benchmarks.speed.scans import SCANS
 from benchmarks.speed.service import time_service
@@ -31,6 +31,7 @@ def main() -> None:
                 time_model(part, work, given.sizes, given.repeats)
             elif part == "paths":
                 time_paths(work, [size for size in given.sizes if size != "total-body"], given.repeats)
+                time_frames(work)
             elif part in PAPERS:
                 time_model(str(paper_bundle(part, given.ct, work)), work, given.sizes, given.repeats)
             elif part == "scaling":

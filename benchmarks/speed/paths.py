@@ -1,6 +1,8 @@
 """The paths beside the usual one, each over `petac.run` from DICOM to DICOM, warm and in turns within one process."""
 
 import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +11,7 @@ from pathlib import Path
 import psutil
 
 import petac
+from benchmarks.frames import FRAMES, large_study
 from benchmarks.speed.measuring import Timing, print_row
 from benchmarks.speed.scans import scan_folder
 from petac_imaging.drafts import draft_of
@@ -47,6 +50,22 @@ def time_paths(work: Path, sizes: Sequence[str], repeats: int) -> None:
         for way, (wall_s, cpu_s) in best.items():
             ratio = f"{wall_s / best[USUAL][0]:.2f} x DICOM's time, {cpu_s / best[USUAL][1]:.2f} x its CPU time"
             print_row("Other paths", size, way, Timing(wall_s, model.precision), ratio)
+
+
+def time_frames(work: Path) -> None:
+    """Print the time of the command and of the warm function on a dynamic study, over that on one of its frames."""
+    model, out = petac.load_model("default", "cpu"), work / "out"
+    studies = [large_study(work / f"frames-{count}", count) for count in (1, 1, FRAMES)]  # the first warms up
+    for way, run in {
+        "`petac run`": lambda study: subprocess.run(
+            [sys.executable, "-m", "petac", "run", study, "-o", out], check=True, capture_output=True
+        ),
+        "`petac.run`, warm": lambda study: petac.run(study, out, model=model),
+    }.items():
+        _, one_s, all_s = (_seconds(partial(run, study), out)[0] for study in studies)
+        print_row(
+            "Other paths", f"{FRAMES} frames", way, Timing(all_s, model.precision), f"{all_s / one_s:.1f} x one frame"
+        )
 
 
 def _seconds(call: Callable[[], object], output: Path | None) -> tuple[float, float]:

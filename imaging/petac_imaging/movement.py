@@ -4,11 +4,13 @@ Uptake changes from frame to frame, but the skin, the lungs and the organs keep 
 are compared, and not brightness. Each side of each slab of the body is matched on its own, so that a turn shows too.
 """
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage, signal
 
+from petac_imaging.cores import in_order
 from petac_imaging.resample import resample, smooth
 from petac_imaging.volume import Array, Box, Volume
 
@@ -33,7 +35,7 @@ class Landmarks:
         """Return how far each part lies from its place in the reference, or None for one that was not found."""
         edges = _edge_directions(self._relative(image))
         edges = np.pad(edges, [(0, 0), *[(REACH, REACH)] * 3], mode="edge")
-        return [self._shift_mm(edges, part) for part in self._parts]
+        return list(in_order(partial(self._shift_mm, edges), self._parts))
 
     def _relative(self, image: Volume) -> Array:
         """Return the smoothed image over its typical value, which a hot organ changes little."""

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from petac_imaging.body import filled, in_plane
 from petac_imaging.physics.attenuation import WATER_MU_PER_CM, attenuation, mean_survival, projection_grid
-from petac_imaging.physics.projector import Projector, osem, projector
+from petac_imaging.physics.projector import Projector, by_slices, osem, projector
 from petac_imaging.physics.scanner import Protocol, scattered
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, smooth
@@ -28,7 +28,10 @@ _SCATTER_FRACTIONS = (0.0, 0.1, 0.18, 0.25, 0.3, 0.35, 0.4, 0.45)
 
 
 class Inversion:
-    """A patient's attenuation in a simulated scanner, on the grid `grid`."""
+    """A patient's attenuation in a simulated scanner, on the grid `grid`.
+
+    The grid holds the whole field of view. Cut to the body, it is twice as fast, but bends curves by up to a quarter.
+    """
 
     def __init__(self, ct: Volume, prone: bool = False) -> None:
         self.grid = grid = projection_grid(ct.grid, VOXEL_MM)
@@ -80,7 +83,11 @@ class Inversion:
         trues = emitted * np.exp(-path)
         randoms = np.full((len(trues), 1, 1, 1), protocol.randoms_per_true * trues.mean(), np.float32)
         counts = trues + scattered(emitted, trues, path, protocol, self.mu) + randoms
-        return system.image(osem(system, counts, protocol.iterations, background=randoms))
+
+        def reconstructed(where: slice) -> Array:
+            return osem(system, counts[..., where], protocol.iterations, background=randoms)
+
+        return system.image(by_slices(reconstructed, len(activity)))
 
     def _system(self, tof_fwhm_mm: float | None) -> Projector:
         return projector(self.grid.shape[2], VOXEL_MM, 48 if tof_fwhm_mm is None else 24, 8, tof_fwhm_mm)

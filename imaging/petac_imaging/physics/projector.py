@@ -1,14 +1,19 @@
 """A parallel-beam projector held as sparse matrices, which multiply all slices at once, and OSEM through it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 from scipy import sparse
 
+from petac_imaging.cores import in_order
 from petac_imaging.volume import Array, Mask
 
 BLOCK = 4  # pixels a side
+SLICES_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +125,12 @@ def _shared(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low = np.floor(position)
     share = position - low
     return np.stack([low, low + 1], axis=-1).astype(np.int32), np.stack([1 - share, share], axis=-1)
+
+
+def by_slices(work: Callable[[slice], Array], count: int) -> Array:
+    """Join columns or sinograms that the cores compute for a few slices at a time, which fit their caches."""
+    edges = np.linspace(0, count, ceil(count / SLICES_AT_ONCE) + 1).astype(int).tolist()
+    return np.concatenate(list(in_order(work, [slice(*part) for part in pairwise(edges)])), axis=-1)
 
 
 def osem(

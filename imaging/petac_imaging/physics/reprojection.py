@@ -6,17 +6,15 @@ import numpy as np
 from scipy import ndimage
 
 from petac_imaging.body import TISSUE_ABOVE_HU, patient_mask
-from petac_imaging.cores import in_order
 from petac_imaging.physics.attenuation import attenuation, projection_grid
-from petac_imaging.physics.projector import osem, projector
+from petac_imaging.physics.projector import by_slices, osem, projector
 from petac_imaging.physics.table import Table, table_attenuation
 from petac_imaging.resample import resample, scaled, smooth
-from petac_imaging.volume import Array, Grid, Unit, Volume
+from petac_imaging.volume import Array, Unit, Volume
 
 VOXEL_MM = 5.0
 ROUNDS = 4
 ITERATIONS = 3
-SLICES_AT_ONCE = 32
 HALO_MM = 25.0
 
 
@@ -35,7 +33,7 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
     body = np.zeros(whole.shape, bool)
     body[:, rows, columns] = patient_mask(Volume(hu.array[:, rows, columns], grid, hu.unit))
     mu = attenuation(ct, whole).array + table_attenuation(body, VOXEL_MM, Table(), prone)
-    survival = _by_slices(lambda where: np.exp(-everywhere.line_integrals(everywhere.columns(mu[where]))), grid)
+    survival = by_slices(lambda where: np.exp(-everywhere.line_integrals(everywhere.columns(mu[where]))), len(mu))
     measured = np.maximum(resample(nac, whole).array, 0)
     floor = 0.01 * measured.mean() + 1e-30
     measured = measured[:, rows, columns]
@@ -48,7 +46,7 @@ def correct_by_physics(nac: Volume, ct: Volume, prone: bool = False) -> Volume:
         return osem(system, sinogram, ITERATIONS)
 
     for _ in range(ROUNDS):
-        simulated = system.image(_by_slices(uncorrected, grid))
+        simulated = system.image(by_slices(uncorrected, len(mu)))
         factor *= (target / (smooth(simulated, 12.0, grid.spacing_mm) + floor)).clip(0.2, 5) ** 0.6
     return scaled(nac, Volume(factor, grid, Unit.PROPORTIONAL))
 
@@ -58,12 +56,6 @@ def _around_tissue(ct: Volume) -> list[slice]:
     footprint, margin = ct.array.max(axis=0) > TISSUE_ABOVE_HU, round(HALO_MM / VOXEL_MM)
     lines = footprint.any(axis=1), footprint.any(axis=0)
     return [slice(max(line.argmax() - margin, 0), len(line) - line[::-1].argmax() + margin) for line in lines]
-
-
-def _by_slices(work: Callable[[slice], Array], grid: Grid) -> Array:
-    """Slices do not depend on each other, so each core takes a few at a time, which fit its cache."""
-    parts = [slice(first, first + SLICES_AT_ONCE) for first in range(0, grid.shape[0], SLICES_AT_ONCE)]
-    return np.concatenate(list(in_order(work, parts)), axis=-1)
 
 
 def reconstruction(activity: Volume, true_ct: Volume) -> Callable[[Volume], Volume]:
