@@ -78,5 +78,7 @@ def process_group(device: str) -> Iterator[ProcessGroup]:
     distributed.init_process_group("nccl" if device == "cuda" else "gloo")
     try:
         yield ProcessGroup(torch.device(device), distributed.get_rank(), distributed.get_world_size())
+        # gloo's threads must let go of the last message before Python exits, or they abort the process.
+        distributed.barrier()
     finally:
         distributed.destroy_process_group()
