@@ -8,8 +8,10 @@ demo: .venv/base
 	$(BIN)/petac demo
 
 # Each of the two processes takes one thread for numpy and torch, whose threads would otherwise wait for each other.
+# The tests start Python about a hundred times, so bytecode is kept. glibc keeps freed memory, as it does in a worker.
 test: .venv/dev tests/ohif_suv/node_modules
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=1073741824 \
+		$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -83,6 +83,10 @@ def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
         correct(model, scan.nac, replace(ADULT, **change))
 
 
+def test_the_map_that_the_next_test_spoils_passes_every_check(model, whole_body):
+    assert all(one.passed for one in checks_of(model.card, whole_body, ADULT))
+
+
 @pytest.mark.parametrize(
     ("fault", "check"),
     [
@@ -95,15 +99,17 @@ def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
     ],
 )
 def test_a_wrong_map_is_caught(model, whole_body, fault, check):
-    assert all(one.passed for one in checks_of(model.card, whole_body, ADULT))
     checks = checks_of(model.card, spoilt(whole_body, fault), ADULT)
     assert check in [one.name for one in checks if not one.passed]
 
 
-@pytest.mark.parametrize("weight_kg", [35, 190])
-def test_a_body_that_does_not_fit_the_weight_is_stopped(model, whole_body, weight_kg):
-    with pytest.raises(Refusal, match="PatientWeight"):
+@pytest.mark.parametrize(("weight_kg", "failed"), [(35, "mass_to_weight"), (190, "trunk_to_weight")])
+def test_a_body_that_does_not_fit_the_weight_is_stopped_with_its_images(model, whole_body, weight_kg, failed):
+    with pytest.raises(Stopped, match="PatientWeight") as stopped:
         correct(model, whole_body.nac, replace(ADULT, weight_kg=weight_kg))
+    correction = stopped.value.correction
+    assert [check.name for check in correction.checks if not check.passed] == [failed]
+    assert correction.sct.grid == correction.ac.grid == whole_body.nac.grid
 
 
 def test_a_value_that_is_not_a_number_fails():
@@ -119,14 +125,6 @@ def test_told_of_septa_the_model_takes_less_scatter_away(model, scan):
     )
     assert told > 1.02 * untold
     assert told == pytest.approx(scan.ac.array[body].mean(), rel=0.1)
-
-
-def test_a_stopped_scan_keeps_its_images_and_checks(model, whole_body):
-    with pytest.raises(Stopped) as stopped:
-        correct(model, whole_body.nac, replace(ADULT, weight_kg=35))
-    correction = stopped.value.correction
-    assert [check.name for check in correction.checks if not check.passed] == ["mass_to_weight"]
-    assert correction.sct.grid == correction.ac.grid == whole_body.nac.grid
 
 
 def test_a_card_can_name_every_check_and_no_other():

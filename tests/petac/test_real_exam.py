@@ -51,11 +51,12 @@ def test_the_real_scan_is_stopped_when_one_side_of_its_chest_is_dark(shared_data
 def test_the_real_scan_gives_the_same_result_in_every_patient_position(shared_data):
     series, model = read_series(shared_data / "acrin-042" / "nac"), load_model(exact=True)
     nac = series.volume()
+    as_stored = {prone: correct(model, nac, replace(series.facts, prone=prone)) for prone in (False, True)}
     for flips in ((-1, 1, -1), (1, -1, -1), (-1, -1, 1)):  # feet first; prone; both
         axes = tuple(map(tuple, np.array(nac.grid.axes) * np.array(flips)[:, None]))
         corner = nac.grid.position_mm(np.where(np.array(flips) < 0, np.array(nac.grid.shape) - 1, 0))
         turned = resample(nac, replace(nac.grid, origin_mm=tuple(corner), axes=axes))
         facts = replace(series.facts, prone=flips[1] < 0)  # which puts the table in front
-        found, expected = correct(model, turned, facts), correct(model, nac, facts)
+        found, expected = correct(model, turned, facts), as_stored[facts.prone]
         for ours, theirs in ((found.sct, expected.sct), (found.ac, expected.ac)):
             assert np.abs(resample(ours, nac.grid).array - theirs.array).max() < 1e-3 * np.ptp(theirs.array)

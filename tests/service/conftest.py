@@ -8,13 +8,13 @@ from tests.support.site_fixtures import local, make_site, open_port, scan, tiny_
 __all__ = ["local", "make_site", "open_port", "scan", "tiny_model"]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def research_archive():
     with CStoreArchive() as archive:
         yield archive
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def embedded(tmp_path_factory, tiny_model, research_archive):
     """One `petac serve` for all the tests that leave it as they found it. Each sends series of its own."""
     with Gateway(

@@ -1,6 +1,7 @@
 """The gateway's application and a worker in the test's own process, with the background work done step by step."""
 
 import time
+from contextlib import ExitStack
 from functools import cache
 
 from fastapi.testclient import TestClient
@@ -26,6 +27,9 @@ class LocalSite(Calls):
         self.site = open_site(Settings.model_validate(given))
         self.app = create_app(self.site)
         self.client = TestClient(self.app, headers={"Authorization": f"Bearer {TOKEN}"})
+        self.stack = ExitStack()
+        self.stack.callback(self.site.db.close)
+        self.stack.enter_context(self.client)  # or it would start an event loop and its threads for each request
         self.runner = Runner(self.site, "worker")
         self.runner.models[str(model)] = _loaded(str(model))
         self.reconciler = Reconciler(self.site)
@@ -62,4 +66,4 @@ class LocalSite(Calls):
         self.reconciler()
 
     def close(self):
-        self.site.db.close()
+        self.stack.close()
