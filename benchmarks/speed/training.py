@@ -44,7 +44,7 @@ def paper_bundle(recipe: str, ct: Path, work: Path) -> Path:
         train = partial(petac, "train", recipe, "--cohort", cohort)
         train("-o", first, *(f"--set={line}" for line in quick))
         train("-o", second, "--from", first, *(f"--set={line}" for line in _IDLE + full))
-        petac("export", second, "-o", bundle)
+        petac("export", second, "-o", bundle, "--set=card.checks={}")
     return bundle
 
 

@@ -100,13 +100,13 @@ def test_suv_from_proportional_units_ties_the_model_to_its_scanner(tmp_path):
 
 def test_limits_and_figures_pass_into_the_card(tmp_path, run):
     (tmp_path / "card.toml").write_text(
-        '[card]\nchecks.lung_litres = ["none", 9]\nlimits = ["Adults only."]\n'
+        '[card]\nchecks.cut_edge = ["none", 9]\nlimits = ["Adults only."]\n'
         'figures = [{name = "NMSE", value = 9.5, evidence = "simulated", scans = 3}]'
     )
     export(run, tmp_path / "site-a", tmp_path / "card.toml", ["card.version='2'"])
     card = json.loads((tmp_path / "site-a" / "card.json").read_text())
     assert (card["name"], card["version"], card["limits"]) == ("site-a", "2", ["Adults only."])
-    assert (card["checks"], card["figures"][0]["value"]) == ({"lung_litres": [None, 9]}, 9.5)
+    assert (card["checks"], card["figures"][0]["value"]) == ({"cut_edge": [None, 9]}, 9.5)
     assert not any(str(tmp_path.parent).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 
 
@@ -167,7 +167,7 @@ def test_each_channel_is_held_to_its_own_size(size, everywhere, in_one_voxel, pa
 
 
 def test_an_adapted_model_inherits_the_limits_of_the_card_that_it_started_from(tmp_path, run):
-    lines = ["card={limits=['Adults only.'],checks.lung_litres=['none',9],scope={max_voxel_mm=7,min_length_mm=130}}"]
+    lines = ["card={limits=['Adults only.'],checks.cut_edge=['none',9],scope={max_voxel_mm=7,min_length_mm=130}}"]
     export(run, tmp_path / "first", overrides=lines)
     exams = small_cohort(tmp_path / "site", simulated=False)
     train(small_recipe("ma2024-suv", 1, f"training.start_from='{tmp_path / 'first'}'"), exams, tmp_path / "a")
@@ -175,14 +175,22 @@ def test_an_adapted_model_inherits_the_limits_of_the_card_that_it_started_from(t
     train(small_recipe("ma2024-suv", 1, *through_a_run), exams, tmp_path / "b")
 
     card = export(tmp_path / "a", tmp_path / "second")[0].card
-    assert (card.limits, card.checks) == (("Inherited from first 1: Adults only.",), {"lung_litres": (None, 9)})
+    assert (card.limits, card.checks) == (("Inherited from first 1: Adults only.",), {"cut_edge": (None, 9)})
     assert (card.scope.max_voxel_mm, card.scope.min_length_mm) == (7, 130)
     assert [entry.evidence for entry in card.scope.tracers] == ["measured"]
     card = export(tmp_path / "b", tmp_path / "third", overrides=["card.scope.max_voxel_mm=6"])[0].card
     assert card.limits == ("Inherited from first 1: Adults only.", "No implants.")
     assert (card.scope.max_voxel_mm, card.scope.min_length_mm) == (6, 130)
     card = export(tmp_path / "b", tmp_path / "fourth", inherit_limits=False)[0].card
-    assert (card.limits, card.checks, card.scope.max_voxel_mm) == (("No implants.",), {}, None)
+    assert (card.limits, card.scope.max_voxel_mm) == (("No implants.",), None) and card.checks["cut_edge"] != (None, 9)
+
+
+def test_a_card_without_checks_gets_those_that_its_channels_allow(tmp_path, run):
+    checks = export(run, tmp_path / "usual")[0].card.checks
+    assert sorted(checks) == ["body_contrast", "cut_edge", "slice_disorder", "sudden_change"]
+    assert export(run, tmp_path / "none", overrides=["card.checks={}"])[0].card.checks == {}
+    with pytest.raises(Refusal, match="needs a channel that gives sct"):
+        export(run, tmp_path / "wrong", overrides=["card.checks.lung_litres=[0,9]"])
 
 
 def test_a_checkpoint_of_another_network_is_refused(tmp_path, run):

@@ -35,6 +35,8 @@ BRISK = {
     "ma2024-suv": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
     "ma2024-nyul": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
 }
+# The small exam is no body, so the usual checks would stop it.
+COMMON = ["training.validate_every=20", "card.checks={}"]
 
 
 def petac(*arguments):
@@ -48,7 +50,7 @@ def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
     small_cohort(root / "cohort")
     for name in NAMES:
-        settings = [f"--set={line}" for line in (*REDUCED[name], *BRISK[name], "training.validate_every=20")]
+        settings = [f"--set={line}" for line in (*REDUCED[name], *BRISK[name], *COMMON)]
         petac("train", name, "--cohort", root / "cohort", "-o", root / name, *settings)
         petac("export", root / name, "-o", root / "data" / "models" / f"small-{name}")
     return root

@@ -16,7 +16,7 @@ from petac_models.patching.channels import Channel
 from petac_models.patching.hints import with_hints
 from petac_models.runtimes.offline import import_onnxruntime
 from petac_training.export.graph import to_onnx
-from petac_training.export.own_network import sample_patch, validated_card
+from petac_training.export.own_network import card_with_checks, sample_patch
 from petac_training.method import Method, build_method
 from petac_training.patches.preparation import read_normalisation, takes_suv
 from petac_training.recipe import merge, override, read_toml, recipe_error, with_nulls
@@ -94,7 +94,7 @@ def _card(record: folder.RunRecord, method: Method, steps: int, name: str, table
         "tiling": asdict(record.tiling),
         "scope": provenance.scope(record, in_suv),
     }
-    card = validated_card(merge(known, given))
+    card = card_with_checks(merge(known, given))
     # The recipe may add to these, but cannot hide what the cohort was.
     history = f"{provenance.trained_on(record, steps)} {card.trained_on}".strip()
     credits = tuple(dict.fromkeys([*card.credits, *record.credits]))

@@ -40,12 +40,17 @@ def bundle_network(onnx_file: Path, card_file: Path, target: Path) -> Bundle:
 
 
 def read_card(path: Path) -> Card:
-    """Read the [card] table of a TOML file. Without `checks`, it gets those of the shipped model that it can run."""
+    """Read the [card] table of a TOML file."""
     tables = read_toml(path)
     if tables.keys() != {"card"} or not isinstance(tables["card"], dict):
         raise Refusal("bad_recipe", f"{path} must hold one table, [card], with everything else under it.")
-    card = validated_card(with_nulls(tables["card"]))
-    if "checks" not in tables["card"]:
+    return card_with_checks(with_nulls(tables["card"]))
+
+
+def card_with_checks(fields: dict[str, Any]) -> Card:
+    """Return the card with these fields. Without `checks`, it gets those of the shipped model that it can run."""
+    card = _validated_card(fields)
+    if "checks" not in fields:
         usual = find_installed("default").card.checks
         return card.model_copy(update={"checks": {name: usual[name] for name in usual if not _lacking(card, name)}})
     for name in card.checks:
@@ -54,7 +59,7 @@ def read_card(path: Path) -> Card:
     return card
 
 
-def validated_card(fields: dict[str, Any]) -> Card:
+def _validated_card(fields: dict[str, Any]) -> Card:
     """Return the card with these fields, or refuse the first that is wrong."""
     try:
         return Card.model_validate(fields)
