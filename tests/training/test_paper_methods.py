@@ -96,7 +96,8 @@ def test_mas_networks_are_those_of_pix2pix():
 
 def test_dongs_loss_terms():
     torch.manual_seed(0)
-    method = build_method(small_recipe("dong2019", 1, "settings={steps_without_cycle=0,adversarial=3,gradient=7}"))
+    weights = "settings={steps_without_cycle=0,adversarial=3,cycle=10,gradient=7}"
+    method = build_method(small_recipe("dong2019", 1, weights))
     nac, ct = noise((1, 1, 8, 8, 8), low=-1)
     to_ct, to_nac, d_ct, d_nac = map(on_arrays, (method.network, method.inverse, *method.discriminators.values()))
     sct, snac = to_ct(nac), to_nac(ct)

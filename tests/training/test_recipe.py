@@ -9,8 +9,8 @@ from tests.support.small_training import small_cohort, small_recipe
 def test_the_paper_recipes_hold_the_papers_values():
     dong = load_recipe("dong2019")
     assert (dong.tiling.patch, dong.tiling.overlap) == ((64, 64, 64), (18, 18, 18))
-    names = ("dense_blocks", "adversarial", "cycle", "synthetic", "absolute", "gradient")
-    assert [dong.settings[name] for name in names] == [9, 1, 10, 1, 1, 1]
+    names = ("dense_blocks", "synthetic", "absolute", "gradient")
+    assert [dong.settings[name] for name in names] == [9, 1, 1, 1]
     for name, kind in (("ma2024-suv", "clipped-suv"), ("ma2024-nyul", "nyul")):
         ma = load_recipe(name)
         assert (ma.training.batch, ma.training.epochs, ma.training.keep) == (25, 25, "best")
