@@ -76,7 +76,7 @@ def test_bad_input_is_stopped_even_with_override(model, scan, spoil, code):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"age_years": 9}, "18 years"), ({"tracer": "FMISO"}, "FMISO"), ({"nuclide": "Rb-82"}, "Rb-82")],
+    [({"age_years": 3}, "5 to 18 years"), ({"tracer": "FMISO"}, "FMISO"), ({"nuclide": "Rb-82"}, "Rb-82")],
 )
 def test_a_scan_outside_the_card_needs_an_override(model, scan, change, cause):
     with pytest.raises(Refusal, match=cause):

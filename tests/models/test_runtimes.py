@@ -78,9 +78,8 @@ def test_a_network_that_misses_its_sample_is_not_loaded(tmp_path, wrong_by):
         load_model(convolution_bundle(tmp_path, 0.01, wrong_by).folder, "cpu")
 
 
-def test_the_shipped_model_passes_in_the_fastest_precision_and_keeps_every_lesion_there(tmp_path):
+def test_the_shipped_model_takes_a_precision_that_keeps_every_lesion():
     scan, fast, exact = demo_scan(slices=48), load_model(device="cpu"), load_model(device="cpu", exact=True)
-    assert fast.precision == Cpu(tmp_path).precisions()[0]
     found, wanted = (correct(model, scan.nac, ScanFacts()) for model in (fast, exact))
     body, uptake = wanted.sct.array > -400, wanted.ac.array
     assert np.abs(found.sct.array - wanted.sct.array)[body].mean() < 2

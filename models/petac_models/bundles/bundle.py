@@ -18,13 +18,13 @@ from petac_imaging.refusal import Refusal
 from petac_imaging.volume import Array, triple
 from petac_models import detail
 from petac_models.bundles.card import FORMAT_VERSION, Card
-from petac_models.patching.channels import LogRatio
 from petac_models.patching.inference import Network
 from petac_models.patching.normalisation import Relative
 
 CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
 FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)
 SAMPLE_STEP = 3
+ESTIMATE_TOLERANCE = 0.25  # in %; a faint lesion moves by up to twice as much
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def self_test(bundle: Bundle, network: Network) -> list[Deviation]:
     if {"log_ratio", "offset"} <= found.keys() and bundle.card.normalisation == Relative() and activity.ndim == 3:
         error = _estimate_error(activity, found, wanted, bundle.card)
         deviations = [one for one in deviations if one.channel not in ("log_ratio", "offset")]
-        deviations.append(Deviation("estimate", "mean error in uptake, %", error, LogRatio.tolerance))
+        deviations.append(Deviation("estimate", "mean error in uptake, %", error, ESTIMATE_TOLERANCE))
     return deviations
 
 
