@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench model
+.PHONY: demo test lint bench model papers
 
 demo: .venv/base
 	$(BIN)/petac demo
@@ -42,9 +42,23 @@ bench: .venv/dev
 DATA ?= ../shared/data
 WORK ?= .
 HELD_OUT := cptac-pda-00249 radiogenomics-001 pelvic-ref-005 pelvic-ref-003 crlm-1004
+SIMULATE = $(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-body) $(addprefix --hold-out ,$(HELD_OUT))
 model: .venv/dev
-	$(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-body) $(addprefix --hold-out ,$(HELD_OUT)) \
-		--count 2000 -o $(WORK)/cohort
+	$(SIMULATE) --count 2000 -o $(WORK)/cohort
 	$(BIN)/petac train default --cohort $(WORK)/cohort --from default -o $(WORK)/runs/default
 	$(BIN)/petac export $(WORK)/runs/default --no-inherit-limits --card training/shipped_card.toml \
 		-o $(WORK)/runs/default/bundle
+
+# Trains the papers' networks at the reduced sizes of models/papers.
+PAPERS = $(WORK)/runs/papers
+papers: $(addprefix $(PAPERS)/bundles/,dong2019 ma2024-suv ma2024-nyul)
+
+$(PAPERS)/bundles/dong%: | .venv/dev
+	$(SIMULATE) --count 2000 -o $(WORK)/cohort
+	$(BIN)/petac train models/papers/$(@F).toml --cohort $(WORK)/cohort -o $(PAPERS)/$(@F)
+	$(BIN)/petac export $(PAPERS)/$(@F) -o $@
+
+$(PAPERS)/bundles/ma%: | .venv/dev
+	$(SIMULATE) --whole --count 200 -o $(PAPERS)/whole-bodies
+	$(BIN)/petac train models/papers/$(@F).toml --cohort $(PAPERS)/whole-bodies -o $(PAPERS)/$(@F)
+	$(BIN)/petac export $(PAPERS)/$(@F) -o $@

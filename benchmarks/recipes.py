@@ -1,4 +1,4 @@
-"""Print the tables of docs/papers.md: the shipped model and every bundle in models/papers, on the same exams.
+"""Print the tables of docs/papers.md: the shipped model and the bundles of `make papers`, on the same exams.
 
 python -m benchmarks.recipes --cohort SIMULATED --real DICOM_FOLDER
 """
@@ -16,7 +16,7 @@ from petac_validation.exams.finding import find_sources
 from petac_validation.report.comparison import compare
 from petac_validation.report.rendering import render_comparison
 
-PAPERS = Path(__file__).parents[1] / "models" / "papers"
+PAPERS = Path("runs/papers/bundles")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--cohort", type=Path, help="from `petac simulate`; its test split is scored")
     parser.add_argument("--count", type=int, help="of that split's first exams; by default all")
     parser.add_argument("--real", type=Path, help="DICOM exams with NAC, corrected PET and CT")
-    parser.add_argument("--bundles", type=Path, default=PAPERS, help="a folder of bundles, in place of models/papers")
+    parser.add_argument("--bundles", type=Path, default=PAPERS, help="a folder of bundles")
     given = parser.parse_args(arguments)
     if not (given.cohort or given.real):
         parser.error("Give --cohort, --real or both.")
