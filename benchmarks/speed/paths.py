@@ -1,8 +1,6 @@
 """The paths beside the usual one, each over `petac.run` from DICOM to DICOM, warm and in turns within one process."""
 
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +10,7 @@ import psutil
 
 import petac
 from benchmarks.frames import FRAMES, large_study
-from benchmarks.speed.measuring import Timing, print_row
+from benchmarks.speed.measuring import Timing, print_row, python
 from benchmarks.speed.scans import scan_folder
 from petac_imaging.drafts import draft_of
 from petac_imaging.nifti import write_nifti
@@ -57,15 +55,12 @@ def time_frames(work: Path) -> None:
     model, out = petac.load_model("default", "cpu"), work / "out"
     studies = [large_study(work / f"frames-{count}", count) for count in (1, 1, FRAMES)]  # the first warms up
     for way, run in {
-        "`petac run`": lambda study: subprocess.run(
-            [sys.executable, "-m", "petac", "run", study, "-o", out], check=True, capture_output=True
-        ),
-        "`petac.run`, warm": lambda study: petac.run(study, out, model=model),
+        "`petac run`": partial(python, "petac", "run", "-o", out),
+        "`petac.run`, warm": partial(petac.run, output=out, model=model),
     }.items():
         _, one_s, all_s = (_seconds(partial(run, study), out)[0] for study in studies)
-        print_row(
-            "Other paths", f"{FRAMES} frames", way, Timing(all_s, model.precision), f"{all_s / one_s:.1f} x one frame"
-        )
+        ratio = f"{all_s / one_s:.1f} x one frame"
+        print_row("Other paths", f"{FRAMES} frames", way, Timing(all_s, model.precision), ratio)
 
 
 def _seconds(call: Callable[[], object], output: Path | None) -> tuple[float, float]:
