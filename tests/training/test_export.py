@@ -182,7 +182,7 @@ def test_an_adapted_model_inherits_the_limits_of_the_card_that_it_started_from(t
     assert card.limits == ("Inherited from first 1: Adults only.", "No implants.")
     assert (card.scope.max_voxel_mm, card.scope.min_length_mm) == (6, 130)
     card = export(tmp_path / "b", tmp_path / "fourth", inherit_limits=False)[0].card
-    assert (card.limits, card.scope.max_voxel_mm) == (("No implants.",), None) and card.checks["cut_edge"] != (None, 9)
+    assert (card.limits, card.checks["cut_edge"], card.scope.max_voxel_mm) == (("No implants.",), (None, 0.3), None)
 
 
 def test_a_card_without_checks_gets_those_that_its_channels_allow(tmp_path, run):

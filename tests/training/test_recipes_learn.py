@@ -149,8 +149,5 @@ def test_the_default_recipe_starts_from_the_shipped_weights(site, tmp_path):
     shipped, tuned = load_model("default", "cpu", exact=True), build_method(folder.read_record(tmp_path).recipe)
     tuned.load_state_dict(folder.kept_weights(tmp_path)["method"])
     patch, _ = shipped.bundle.sample()
-    # The shipped weights may know fewer hints than the network, which must then ignore the others.
-    further = len(tuned.hints) - len(shipped.card.hints)
-    hinted = np.concatenate([patch, np.ones_like(patch[:, :1]).repeat(further, axis=1)], axis=1)
-    found = tuned.network.eval()(torch.from_numpy(hinted)).detach().numpy()
+    found = tuned.network.eval()(torch.from_numpy(patch)).detach().numpy()
     np.testing.assert_allclose(found, shipped.network.run(patch), rtol=1e-3, atol=1e-3)

@@ -1,11 +1,13 @@
 """Dropping files on the page, and reading what became of them."""
 
+import shutil
 from threading import Event
 
 import pytest
 from playwright.sync_api import expect
 
 from petac_service.web import drops
+from petac_service.web.job_files import latest_reference
 from tests.support.bundles import tiny_bundle
 from tests.support.gateway import zipped
 from tests.support.page import PHONE, choose, drop, fits_the_width, page_of
@@ -93,3 +95,32 @@ def test_an_override_counts_once_and_stop_is_offered_only_while_it_works(page, l
     expect(page.locator(".series a")).to_be_focused()
     local.work()
     expect(page.locator(".jobs li")).to_contain_text("Outside the card")
+
+
+def test_unread_archives_both_references_and_a_queue_that_fills_show_on_the_page(browser, make_site, tmp_path):
+    local, nac = make_site(max_queue=1), tiny_scan(tmp_path / "nac", "ada")
+    locked = bytearray(good := zipped(nac))
+    locked[locked.index(b"PK\1\2") + 8] |= 1  # the flag of a password
+    (tmp_path / "good.zip").write_bytes(good)
+    (tmp_path / "locked.zip").write_bytes(locked)
+    packed = shutil.make_archive(tmp_path / "packed", "gztar", nac[0].parent)
+    with page_of(browser, local) as page:
+        page.goto("/")
+        rows, badges = page.locator(".series li"), page.locator(".series .badge")
+        choose(page, [tmp_path / "good.zip", tmp_path / "locked.zip", packed])
+        expect(badges).to_have_text(["Not read", "Not read", "Accepted"])
+        expect(rows.filter(has_text="locked.zip")).to_contain_text("password")
+        expect(rows.filter(has_text="packed.tar.gz")).to_contain_text("not a zip")
+
+        local.work()
+        for kind in ("ac", "ct"):
+            drop(
+                page, nac[0].parent, tiny_scan(tmp_path / kind, "ada", kind, SeriesDescription=f"the {kind}")[0].parent
+            )
+            expect(rows.filter(has_text=f"the {kind}")).to_contain_text("Kept to compare")
+        kept = latest_reference(local.site.folders, local.jobs()[0]["id"])
+        assert sorted(part.name for part in kept.iterdir()) == ["ac", "ct"]
+
+        drop(page, *(tiny_scan(tmp_path / name, name)[0].parent for name in ("bob", "cy")))
+        expect(badges).to_have_text(["Accepted", "Refused"])
+        expect(page.locator(".jobs li")).to_have_count(2)
