@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from pydantic import (
     ConfigDict,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
@@ -52,6 +53,7 @@ class Sampling:
     jitter: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt] = (0, 0, 0)
     far_share: NonNegativeFloat = 0.0  # this share of them may stray four times as far in the plane
     mirror: bool = False  # mirror half of the patches, left to right
+    gain: Annotated[float, Field(ge=1)] = 1.0  # a patch's activity is multiplied or divided by up to this
 
 
 @dataclass(frozen=True)

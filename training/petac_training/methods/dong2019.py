@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -13,6 +14,7 @@ from petac_models.patching.channels import Hounsfield
 from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
 from petac_training.method import Batch, Method
 from petac_training.networks.dong import Generator, Norm, discriminator
+from petac_training.optimisers import GAN_BETAS, falling_in_second_half, muon_and_adam
 
 HOUNSFIELD = Hounsfield()
 
@@ -30,6 +32,7 @@ class CycleGanSettings:
     absolute: NonNegativeFloat  # lambda_MAL
     gradient: NonNegativeFloat  # lambda_GML
     norm: Norm = "instance"  # of the generators' layers
+    optimiser: Literal["adam", "muon"] = "adam"  # of the generators
 
 
 class Training(Method):
@@ -47,14 +50,15 @@ class Training(Method):
         self.steps_done = nn.Buffer(torch.tensor(0))
 
     def optimisers(self) -> dict[str, list[Optimizer]]:
-        groups = {
-            "generators": [*self.network.parameters(), *self.inverse.parameters()],
-            "discriminators": [*self.discriminators.parameters()],
+        generators, rate = [*self.network.parameters(), *self.inverse.parameters()], self.settings.learning_rate
+        by_muon = self.settings.optimiser == "muon"
+        return {
+            "generators": muon_and_adam(generators, rate) if by_muon else [Adam(generators, rate, GAN_BETAS)],
+            "discriminators": [Adam(self.discriminators.parameters(), rate, GAN_BETAS)],
         }
-        return {name: [Adam(group, self.settings.learning_rate, (0.5, 0.999))] for name, group in groups.items()}
 
     def rate(self, fraction: float) -> float:
-        return min(1.0, 2 * (1 - fraction))
+        return falling_in_second_half(fraction)
 
     def after_step(self, fraction: float) -> None:
         self.steps_done.add_(1)

@@ -12,6 +12,7 @@ from petac_models.patching.channels import Suv
 from petac_training.losses import absolute_error, cross_entropy
 from petac_training.method import Batch, Method
 from petac_training.networks.ma import Generator, PatchGAN
+from petac_training.optimisers import GAN_BETAS, falling_in_second_half
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Pix2PixSettings:
     learning_rate: NonNegativeFloat
     l1: NonNegativeFloat  # against an adversarial loss of weight 1
     clip_suv: Annotated[float, Field(ge=1)]
+    falling_rate: bool = False  # the learning rate falls to zero over the second half, as in Pix2Pix
 
 
 class Training(Method):
@@ -37,7 +39,10 @@ class Training(Method):
     def optimisers(self) -> dict[str, list[Optimizer]]:
         networks = {"generator": self.network, "discriminator": self.discriminator}
         rate = self.settings.learning_rate
-        return {name: [Adam(network.parameters(), rate, (0.5, 0.999))] for name, network in networks.items()}
+        return {name: [Adam(one.parameters(), rate, GAN_BETAS, fused=True)] for name, one in networks.items()}
+
+    def rate(self, fraction: float) -> float:
+        return falling_in_second_half(fraction) if self.settings.falling_rate else 1.0
 
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
         nac, real = batch["input"], batch["pet"]

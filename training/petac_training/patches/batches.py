@@ -32,7 +32,10 @@ class Batches(Dataset[Batch]):
         else:
             chosen = [self.sources[index] for index in random.integers(len(self.sources), size=self.size)]
             places = [(source, self._near_body(source, random)) for source in chosen]
-        return self._stack(places, self.sampling.mirror & (random.random(len(places)) < 0.5))
+        mirrored = self.sampling.mirror & (random.random(len(places)) < 0.5)
+        gains = self.sampling.gain ** random.uniform(-1, 1, len(places))
+        places = [(source.brighter(gain), start) for (source, start), gain in zip(places, gains.tolist(), strict=True)]
+        return self._stack(places, mirrored)
 
     def validation(self, index: int) -> Iterator[Batch]:
         """Yield the same patches of one exam every time: all its tiles, or one random batch."""

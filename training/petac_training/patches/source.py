@@ -38,6 +38,11 @@ class PatchSource:
         image = with_hints(self.curve(parts["input"])[None, None], self.hints)[0]
         return parts | {"input": image, "seen": self._seen(start, shape, "ct" in names)}
 
+    def brighter(self, gain: float) -> "PatchSource":
+        """Return this exam with its activity multiplied by `gain`, and its normalisation as it was."""
+        factors = {part: factor * (1 if STORED.get(part) == "ct" else gain) for part, factor in self.factors.items()}
+        return replace(self, factors=factors)
+
     def _seen(self, start: Shape, shape: Shape, by_ct: bool) -> Array:
         if by_ct and "ct_seen" in self.exam.units:
             return cut(self.exam.array("ct_seen"), start, shape)
