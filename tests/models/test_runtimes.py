@@ -65,11 +65,19 @@ def test_reduced_precision_that_changes_the_answer_is_dropped_and_not_tried_agai
     assert compiled == ["bf16", "f32", "f32"]
 
 
-def test_each_precision_of_this_processor_is_the_one_that_runs(tmp_path):
-    bundle, cpu = convolution_bundle(tmp_path, 3), Cpu(tmp_path / "cache")
+@pytest.mark.parametrize(("layers", "rounded"), [(2, False), (3, True)])
+@pytest.mark.parametrize("last", ["Conv", "ConvTranspose"])
+def test_bfloat16_rounds_the_large_convolutions_after_the_first_and_nothing_else(tmp_path, layers, rounded, last):
+    random, names = np.random.default_rng(0), ["x", "a", "b"][:layers] + ["y"]
+    kinds = ["Conv"] * (layers - 1) + [last]
+    nodes = [helper.make_node(kinds[n], [names[n], f"k{n}"], [names[n + 1]], pads=[1] * 6) for n in range(layers)]
+    kernels = {f"k{n}": random.normal(0, 0.05, (16, 16 if n else 1, 3, 3, 3)) for n in range(layers)}
+    weights, cpu = onnx_network(nodes, PATCH, 16, **kernels), Cpu(tmp_path)
+    patch = random.random((1, 1, *PATCH), np.float32)
+    (wanted,) = import_onnxruntime().InferenceSession(weights).run(None, {"x": patch})
     for precision in cpu.precisions():
-        (deviation,) = self_test(bundle, cpu.compile(bundle.weights(), (1, *PATCH), precision))
-        assert deviation.passed == (precision == "f32")
+        error = np.abs(cpu.compile(weights, (1, *PATCH), precision).run(patch) - wanted).max() / wanted.max()
+        assert 1e-4 < error < 0.02 if rounded and precision == "bf16" else error < 1e-5
 
 
 @pytest.mark.parametrize("wrong_by", [0.01, np.nan])
@@ -78,8 +86,9 @@ def test_a_network_that_misses_its_sample_is_not_loaded(tmp_path, wrong_by):
         load_model(convolution_bundle(tmp_path, 0.01, wrong_by).folder, "cpu")
 
 
-def test_the_shipped_model_takes_a_precision_that_keeps_every_lesion():
+def test_the_shipped_model_passes_in_the_fastest_precision_and_keeps_every_lesion_there(tmp_path):
     scan, fast, exact = demo_scan(slices=48), load_model(device="cpu"), load_model(device="cpu", exact=True)
+    assert fast.precision == Cpu(tmp_path).precisions()[0]
     found, wanted = (correct(model, scan.nac, ScanFacts()) for model in (fast, exact))
     body, uptake = wanted.sct.array > -400, wanted.ac.array
     assert np.abs(found.sct.array - wanted.sct.array)[body].mean() < 2
