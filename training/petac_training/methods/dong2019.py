@@ -31,6 +31,7 @@ class CycleGanSettings:
     synthetic: NonNegativeFloat  # lambda^syn
     absolute: NonNegativeFloat  # lambda_MAL
     gradient: NonNegativeFloat  # lambda_GML
+    steps_without_adversary: NonNegativeInt = 0
     norm: Norm = "instance"  # of the generators' layers
     optimiser: Literal["adam", "muon"] = "adam"  # of the generators
 
@@ -81,7 +82,9 @@ class Training(Method):
                 [cross_entropy(self.discriminators[name](blanked[name]), as_real) for name in real]
             ).sum()
 
-        terms = {"adversarial": weights.adversarial * adversarial_loss(fake, as_real=True)}
+        # A generator that meets its discriminator too early draws textures, and never learns where the lungs are.
+        contested = weights.adversarial and self.steps_done >= weights.steps_without_adversary
+        terms = {"adversarial": weights.adversarial * adversarial_loss(fake, as_real=True)} if contested else {}
         for name, images, weight in consistencies:
             for kind, share, distance in (
                 ("absolute", weights.absolute, absolute_error),
@@ -90,11 +93,9 @@ class Training(Method):
                 both = distance(images["ct"], real["ct"], seen) + distance(images["nac"], real["nac"], seen)
                 terms[f"{name}_{kind}"] = weight * share * both
         yield "generators", terms
-        detached = {name: image.detach() for name, image in fake.items()}
-        yield (
-            "discriminators",
-            {"fake": adversarial_loss(detached, as_real=False), "real": adversarial_loss(real, as_real=True)},
-        )
+        if contested:
+            on_fake = adversarial_loss({name: image.detach() for name, image in fake.items()}, as_real=False)
+            yield "discriminators", {"fake": on_fake, "real": adversarial_loss(real, as_real=True)}
 
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2
