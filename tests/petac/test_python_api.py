@@ -130,6 +130,15 @@ def test_the_example_in_the_manual(model, tmp_path, monkeypatch, capsys):
     )
 
 
+def test_a_static_scan_loads_none_of_the_slow_libraries_that_it_does_not_need(model, tmp_path):
+    slow = {"scipy.signal", "scipy.stats", "SimpleITK", "highdicom", "sqlalchemy", "torch"}
+    script = "import petac, sys; petac.run(*sys.argv[1:3], model=sys.argv[3]); print(*sys.modules)"
+    small_series(tmp_path / "nac")
+    command = [sys.executable, "-c", script, tmp_path / "nac", tmp_path / "out", model.folder]
+    loaded = set(subprocess.check_output(command, text=True).split())
+    assert ("openvino" in loaded, slow & loaded) == (True, set())
+
+
 def test_importing_petac_loads_no_library():
     script = "import petac, sys; print(sorted({'numpy', 'pydicom', 'pydantic'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
