@@ -20,8 +20,8 @@ from petac_imaging.resample import resample, smooth
 from petac_imaging.volume import Array, Unit, Volume
 
 VOXEL_MM = 7.0  # at 10 mm, blood leaks into the wall of the heart in early frames
-ROUNDS = 8
-_STEP = 0.6  # the power of the ratio by which a round changes the activity; 1 would overshoot at the skin
+ROUNDS = 4
+_MATCHED_FWHM_MM = 6.0  # of the two NACs that a round compares; with more blur, organs leak into their neighbours
 _USUAL = Protocol(scatter_fraction=0.3, scatter_fwhm_mm=200, scatter_shading=0.5, oblique_fwhm_mm=6, iterations=4)
 _TOF_FWHM_MM = (35.0, 58.0, 90.0)
 _SCATTER_FRACTIONS = (0.0, 0.1, 0.18, 0.25, 0.3, 0.35, 0.4, 0.45)
@@ -68,10 +68,11 @@ class Inversion:
         if not (level := measured.mean()) > 0:
             return Volume(measured, self.grid, nac.unit)
         measured = measured / level  # so that no floor, here or in the reconstruction, depends on the image's scale
-        target = self._blurred(measured, 12) + 0.01
+        target = self._blurred(measured, _MATCHED_FWHM_MM) + 0.01
         found = measured * self._support / self._survival * (1 - protocol.scatter_fraction)
         for _ in range(ROUNDS):
-            found *= (target / (self._blurred(self._simulated(found, protocol), 12) + 0.01)).clip(0.2, 5) ** _STEP
+            simulated = self._blurred(self._simulated(found, protocol), _MATCHED_FWHM_MM) + 0.01
+            found *= (target / simulated).clip(0.2, 5)
         return Volume(found * level, self.grid, nac.unit)
 
     def _simulated(self, activity: Array, protocol: Protocol) -> Array:
