@@ -10,6 +10,7 @@ from torch import nn
 from petac_training.losses import absolute_error, cross_entropy, gradient_magnitude_distance
 from petac_training.method import build_method
 from petac_training.networks import dong, ma
+from petac_training.optimisers import KernelMuon
 from petac_training.recipe import load_recipe
 from tests.support.small_training import small_recipe
 
@@ -113,6 +114,36 @@ def test_dongs_loss_terms():
         },
         rel=1e-5,
     )
+
+
+def test_dongs_discriminators_wait_for_their_step():
+    method = build_method(small_recipe("dong2019", 1, "settings.steps_without_adversary=1"))
+    nac, ct = noise((1, 1, 8, 8, 8), low=-1)
+    before = terms_of(method, input=nac, sct=ct, seen=np.ones_like(ct))
+    method.after_step(0.5)
+    after = terms_of(method, input=nac, sct=ct, seen=np.ones_like(ct))
+    assert after.keys() - before.keys() == {"generators/adversarial", "discriminators/fake", "discriminators/real"}
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+def test_muon_moves_a_kernel_as_torch_moves_its_matrix(layout):
+    torch.manual_seed(0)
+    kernel = nn.Parameter(torch.randn(4, 3, 3, 3, 3).contiguous(memory_format=layout))
+    matrix, strides = nn.Parameter(kernel.detach().flatten(1).clone()), kernel.stride()
+    ours = KernelMuon([kernel], 0.1)
+    torchs = torch.optim.Muon([matrix], 0.1, 0.05, ns_steps=4, adjust_lr_fn="match_rms_adamw")
+    for gradient in torch.randn(3, *kernel.shape):
+        kernel.grad, matrix.grad = gradient.clone(), gradient.flatten(1).clone()
+        ours.step()
+        torchs.step()
+    torch.testing.assert_close(kernel.flatten(1), matrix)
+    assert kernel.stride() == strides
+
+
+@pytest.mark.parametrize(("falling", "rates"), [("false", [1, 1, 1, 1]), ("true", [1, 1, 0.5, 0])])
+def test_mas_learning_rate_falls_only_if_the_recipe_says_so(falling, rates):
+    method = build_method(small_recipe("ma2024-suv", 1, f"settings.falling_rate={falling}"))
+    assert [method.rate(fraction) for fraction in (0, 0.5, 0.75, 1)] == rates
 
 
 def test_dongs_losses_ignore_what_is_stored_outside_the_cts_view():

@@ -102,6 +102,15 @@ def test_random_patches_stay_near_the_body_and_are_mirrored_as_a_whole(tmp_path)
     np.testing.assert_array_equal(batch["ct"] > 0, batch["ac"] > batch["ac"].max() / 2)
 
 
+def test_a_gain_scales_both_pets_alike_and_leaves_the_ct(tmp_path):
+    exams, parts = [small_exam(tmp_path, small_arrays(0))], ("ct", "sct", "nac", "ac", "pet")
+    plain, varied = (batches(exams, parts, sampling=Sampling(gain=gain), size=30)[0] for gain in (1, 3))
+    gains = (varied["nac"].sum((1, 2, 3, 4)) / plain["nac"].sum((1, 2, 3, 4))).view(-1, 1, 1, 1, 1)
+    assert 1 / 3 <= gains.min() < 0.5 < 2 < gains.max() <= 3
+    for part in ("input", *parts):
+        np.testing.assert_allclose(varied[part], plain[part] * (1 if "ct" in part else gains), rtol=1e-4)
+
+
 def test_only_an_exam_on_another_grid_is_copied_and_only_once(tmp_path):
     exam, coarse = small_exam(tmp_path / "exam", small_arrays(0)), replace(WHOLE, spacing_mm=(5.0, 8.0, 8.0))
     assert on_model_grid(exam, WHOLE, tmp_path / "cache") is exam
