@@ -68,7 +68,7 @@ def test_reduced_precision_that_changes_the_answer_is_dropped_and_not_tried_agai
 @pytest.mark.parametrize(("layers", "rounded"), [(2, False), (3, True)])
 @pytest.mark.parametrize("last", ["Conv", "ConvTranspose"])
 def test_bfloat16_rounds_the_large_convolutions_after_the_first_and_nothing_else(tmp_path, layers, rounded, last):
-    random, names = np.random.default_rng(0), ["x", "a", "b"][:layers] + ["y"]
+    random, names = np.random.default_rng(0), [*"xab"[:layers], "y"]
     kinds = ["Conv"] * (layers - 1) + [last]
     nodes = [helper.make_node(kinds[n], [names[n], f"k{n}"], [names[n + 1]], pads=[1] * 6) for n in range(layers)]
     kernels = {f"k{n}": random.normal(0, 0.05, (16, 16 if n else 1, 3, 3, 3)) for n in range(layers)}
