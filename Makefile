@@ -46,8 +46,8 @@ SIMULATE = $(BIN)/petac simulate $(addprefix --ct $(DATA)/,ct ct-more ct-whole-b
 model: .venv/dev
 	$(SIMULATE) --count 2000 -o $(WORK)/cohort
 	$(BIN)/petac train default --cohort $(WORK)/cohort --from default -o $(WORK)/runs/default
-	$(BIN)/petac export $(WORK)/runs/default --no-inherit-limits --card training/shipped_card.toml \
-		-o $(WORK)/runs/default/bundle
+	$(BIN)/petac export $(WORK)/runs/default --no-inherit-limits --card training/credits.toml \
+		--card training/shipped_card.toml -o $(WORK)/runs/default/bundle
 
 # Trains the papers' networks at the reduced sizes of models/papers.
 PAPERS = $(WORK)/runs/papers
@@ -56,9 +56,9 @@ papers: $(addprefix $(PAPERS)/bundles/,dong2019 ma2024-suv ma2024-nyul)
 $(PAPERS)/bundles/dong%: | .venv/dev
 	$(SIMULATE) --count 2000 -o $(WORK)/cohort
 	$(BIN)/petac train models/papers/$(@F).toml --cohort $(WORK)/cohort -o $(PAPERS)/$(@F)
-	$(BIN)/petac export $(PAPERS)/$(@F) -o $@
+	$(BIN)/petac export $(PAPERS)/$(@F) --card training/credits.toml -o $@
 
 $(PAPERS)/bundles/ma%: | .venv/dev
-	$(SIMULATE) --whole --count 200 -o $(PAPERS)/whole-bodies
+	$(SIMULATE) --whole --count 360 -o $(PAPERS)/whole-bodies
 	$(BIN)/petac train models/papers/$(@F).toml --cohort $(PAPERS)/whole-bodies -o $(PAPERS)/$(@F)
-	$(BIN)/petac export $(PAPERS)/$(@F) -o $@
+	$(BIN)/petac export $(PAPERS)/$(@F) --card training/credits.toml -o $@

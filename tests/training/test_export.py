@@ -103,9 +103,11 @@ def test_limits_and_figures_pass_into_the_card(tmp_path, run):
         '[card]\nchecks.cut_edge = ["none", 9]\nlimits = ["Adults only."]\n'
         'figures = [{name = "NMSE", value = 9.5, evidence = "simulated", scans = 3}]'
     )
-    export(run, tmp_path / "site-a", tmp_path / "card.toml", ["card.version='2'"])
+    (tmp_path / "first.toml").write_text('[card]\nlimits = ["Replaced."]\ncredits = ["Our patients"]')
+    export(run, tmp_path / "site-a", [tmp_path / "first.toml", tmp_path / "card.toml"], ["card.version='2'"])
     card = json.loads((tmp_path / "site-a" / "card.json").read_text())
     assert (card["name"], card["version"], card["limits"]) == ("site-a", "2", ["Adults only."])
+    assert card["credits"] == ["Our patients"]
     assert (card["checks"], card["figures"][0]["value"]) == ({"cut_edge": [None, 9]}, 9.5)
     assert not any(str(tmp_path.parent).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ FROM_TRAINING = ("input_scale", "normalisation", "hints", "channels", "tiling", 
 
 
 def export(
-    run: Path, target: Path, card_file: Path | None = None, overrides: Sequence[str] = (), inherit_limits: bool = True
+    run: Path, target: Path, cards: Sequence[Path] = (), overrides: Sequence[str] = (), inherit_limits: bool = True
 ) -> tuple[Bundle, float]:
     """Write a run's bundle. Return it, and the largest difference between its network in onnxruntime and in torch."""
     if target.exists() and (not target.is_dir() or {path.name for path in target.iterdir()} & set(FILES)):
@@ -42,7 +43,7 @@ def export(
     folder.load_weights(method, kept)
     network = method.network.eval()
 
-    given = merge({"card": record.recipe.card}, read_toml(card_file) if card_file else {})
+    given = reduce(merge, map(read_toml, cards), {"card": record.recipe.card})
     card = _card(record, method, kept["position"]["step"], target.resolve().name, override(given, overrides))
     patch = sample_patch(record.tiling, read_normalisation(record.normalisation))
     sample = with_hints(patch, [1] * len(card.hints))
