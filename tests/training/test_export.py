@@ -107,7 +107,7 @@ def test_limits_and_figures_pass_into_the_card(tmp_path, run):
     export(run, tmp_path / "site-a", [tmp_path / "first.toml", tmp_path / "card.toml"], ["card.version='2'"])
     card = json.loads((tmp_path / "site-a" / "card.json").read_text())
     assert (card["name"], card["version"], card["limits"]) == ("site-a", "2", ["Adults only."])
-    assert card["credits"] == ["Our patients"]
+    assert card["credits"] == ["Our patients", "Made-up data, CC0"]
     assert (card["checks"], card["figures"][0]["value"]) == ({"cut_edge": [None, 9]}, 9.5)
     assert not any(str(tmp_path.parent).encode() in path.read_bytes() for path in (tmp_path / "site-a").iterdir())
 
