@@ -17,6 +17,7 @@ from petac_training.networks.dong import Generator, Norm, discriminator
 from petac_training.optimisers import GAN_BETAS, falling_in_second_half, muon_and_adam
 
 HOUNSFIELD = Hounsfield()
+WARM_UP_SQUARED = 20.0  # the squared error then outweighs the absolute one beyond 100 HU
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class CycleGanSettings:
     synthetic: NonNegativeFloat  # lambda^syn
     absolute: NonNegativeFloat  # lambda_MAL
     gradient: NonNegativeFloat  # lambda_GML
+    warm_up_steps: NonNegativeInt = 0  # in which the CT's generator learns alone
     steps_without_adversary: NonNegativeInt = 0
     norm: Norm = "instance"  # of the generators' layers
     optimiser: Literal["adam", "muon"] = "adam"  # of the generators
@@ -67,6 +69,9 @@ class Training(Method):
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
         seen, weights = batch["seen"], self.settings
         real = {"ct": torch.where(seen > 0, batch["sct"], -1.0), "nac": batch["input"].clamp(-1, 1)}  # tanh's range
+        if self.steps_done < weights.warm_up_steps:
+            yield "generators", self._warm_up_terms(self.network(batch["input"]), real["ct"], seen)
+            return
         fake = {"ct": self.network(batch["input"]), "nac": self.inverse(real["ct"])}
         consistencies = [("synthetic", fake, weights.synthetic)]
         # The paired loss goes first, to settle what is bright. From random weights the far heavier cycle loss often
@@ -96,6 +101,19 @@ class Training(Method):
         if contested:
             on_fake = adversarial_loss({name: image.detach() for name, image in fake.items()}, as_real=False)
             yield "discriminators", {"fake": on_fake, "real": adversarial_loss(real, as_real=True)}
+
+    def _warm_up_terms(self, sct: Tensor, ct: Tensor, seen: Tensor) -> dict[str, Tensor]:
+        """Return the CT's paired terms, and a squared error that fades.
+
+        An absolute error fills the lungs with water until they are more likely than not, and so learns them late.
+        """
+        weights = self.settings
+        fading = 1 - self.steps_done / weights.warm_up_steps
+        return {
+            "synthetic_absolute": weights.synthetic * weights.absolute * absolute_error(sct, ct, seen),
+            "synthetic_gradient": weights.synthetic * weights.gradient * gradient_magnitude_distance(sct, ct, seen),
+            "squared": WARM_UP_SQUARED * fading * ((sct.float() - ct).square() * seen).mean(),
+        }
 
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2
