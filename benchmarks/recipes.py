@@ -1,4 +1,4 @@
-"""Print the tables of docs/papers.md: the shipped model and the bundles of `make papers`, on the same exams.
+"""Print the tables of docs/papers.md: the shipped model and the bundles in models/papers, on the same exams.
 
 python -m benchmarks.recipes --cohort SIMULATED --real DICOM_FOLDER
 """
@@ -16,7 +16,7 @@ from petac_validation.exams.finding import find_sources
 from petac_validation.report.comparison import compare
 from petac_validation.report.rendering import render_comparison
 
-PAPERS = Path("runs/papers/bundles")
+PAPERS = Path(__file__).parents[1] / "models" / "papers"
 
 
 def main(arguments: list[str] | None = None) -> None:

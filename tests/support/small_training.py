@@ -12,7 +12,7 @@ GRID = Grid((16, 32, 32), (5.0, 5.0, 5.0))
 FACTS = ScanFacts(Scanner("Acme", "Ring 1", units="BQML"), "FDG", "F-18", 61.0, 70.0, SUV_FACTOR)
 UNITS = {"nac": Unit.BQ_PER_ML, "ac": Unit.BQ_PER_ML, "ct": Unit.HU}
 
-_DONG = ["tiling.patch=[16,16,16]", "tiling.overlap=[4,0,0]"]
+_DONG = ["tiling={patch=[16,16,16],overlap=[4,0,0]}", "settings={warm_up_steps=0,steps_without_adversary=0}"]
 _MA = ["tiling.patch=[1,32,32]", "tiling.overlap=[0,8,8]", "settings={width=4,levels=4}", "training.batch=8"]
 REDUCED = {
     # In float32: bfloat16 convolutions on maps two voxels deep give wrong gradients in torch 2.13.

@@ -147,7 +147,7 @@ def test_rounding_does_not_refuse_dongs_network_on_its_full_patch(tmp_path):
     """Its instance normalisation sums over 262,144 voxels, where onnxruntime rounds more coarsely than torch."""
     exams = small_cohort(tmp_path / "cohort", ["train"])
     run = tmp_path / "run"
-    train(small_recipe("dong2019", 2, "settings={width=16,growth=32,dense_blocks=3}"), exams, run)
+    train(small_recipe("dong2019", 2, "settings={width=16,growth=32,dense_blocks=3,norm='instance'}"), exams, run)
     record = folder.read_record(run)
     folder.write_record(run, replace(record, tiling=replace(record.tiling, patch=(64, 64, 64))))
     bundle, _ = export(run, tmp_path / "model")

@@ -59,7 +59,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, exams):
 def test_two_processes_step_by_the_mean_of_their_gradients(tmp_path, exams):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    lines = ["training.mixed_precision=false", "training.batch=1"]
+    lines = ["training.mixed_precision=false", "training.batch=1", "settings.optimiser='adam'"]
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
     petac = ["-m", "petac", "train", "dong2019", "--cohort", tmp_path / "cohort", "-o", tmp_path / "run", "--steps=1"]
     settings = [f"--set={line}" for line in (*REDUCED["dong2019"], *lines)]
@@ -103,7 +103,7 @@ def test_the_clock_ends_a_run_and_drives_its_schedule(tmp_path, exams, monkeypat
     recipe = small_recipe("dong2019", 1000, "training.minutes=1")
     assert train(recipe, exams, tmp_path / "run").step == 4
     rate = checkpoint(tmp_path / "run")["optimisers"][0]["param_groups"][0]["lr"]
-    assert rate == pytest.approx(1e-4)  # the last step began three quarters in, halfway down the decay
+    assert rate == pytest.approx(5e-4)  # the last step began three quarters in, halfway down the decay
     assert train(recipe, exams, tmp_path / "run").step == 4
 
 

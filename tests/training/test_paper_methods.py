@@ -116,6 +116,18 @@ def test_dongs_loss_terms():
     )
 
 
+def test_dongs_warm_up_trains_the_cts_generator_alone_with_a_squared_error_that_fades():
+    method = build_method(small_recipe("dong2019", 1, "settings.warm_up_steps=2"))
+    nac, ct = noise((1, 1, 8, 8, 8), low=-1)
+    sct = on_arrays(method.network)(nac)
+    paired = {"generators/synthetic_absolute": abs(sct - ct).mean(), "generators/synthetic_gradient": gmd(sct, ct)}
+    for weight in (20, 10):
+        squared = {"generators/squared": weight * np.square(sct - ct).mean()}
+        assert terms_of(method, input=nac, sct=ct, seen=np.ones_like(ct)) == pytest.approx(paired | squared, rel=1e-5)
+        method.after_step(0)
+    assert "generators/squared" not in terms_of(method, input=nac, sct=ct, seen=np.ones_like(ct))
+
+
 def test_dongs_discriminators_wait_for_their_step():
     method = build_method(small_recipe("dong2019", 1, "settings.steps_without_adversary=1"))
     nac, ct = noise((1, 1, 8, 8, 8), low=-1)

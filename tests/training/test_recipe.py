@@ -11,7 +11,7 @@ def test_the_paper_recipes_hold_the_papers_values():
     assert (dong.tiling.patch, dong.tiling.overlap) == ((64, 64, 64), (18, 18, 18))
     names = ("dense_blocks", "synthetic", "absolute", "gradient")
     assert [dong.settings[name] for name in names] == [9, 1, 1, 1]
-    assert (dong.settings["adversarial"], dong.settings["cycle"]) == (0.01, 0.1)  # docs/papers.md says why these depart
+    assert (dong.settings["adversarial"], dong.settings["cycle"]) == (0.001, 0.1)  # docs/papers.md says why
     for name, kind in (("ma2024-suv", "clipped-suv"), ("ma2024-nyul", "nyul")):
         ma = load_recipe(name)
         assert (ma.training.batch, ma.training.epochs, ma.training.keep) == (25, 25, "best")

@@ -31,7 +31,11 @@ BRISK = {
         "card.checks={expected_error_hu=[0,999],expected_uptake_error=[0,9],cut_edge=[0,1]}",
     ],
     # The small exam's body fills its image, so a crop with its margin would only add patches of padding.
-    "dong2019": ["training={steps=50,batch=1}", "tiling.crop_to_body=false", "settings.learning_rate=5e-3"],
+    "dong2019": [
+        "training={steps=90,batch=1}",
+        "tiling.crop_to_body=false",
+        "settings={learning_rate=1e-2,warm_up_steps=60,steps_without_cycle=75,steps_without_adversary=75}",
+    ],
     "ma2024-suv": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
     "ma2024-nyul": ["training={steps=160,batch=4}", "settings={width=8,learning_rate=1e-2}"],
 }
