@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Adam, Muon, Optimizer
@@ -21,9 +22,11 @@ class KernelMuon(Muon):
         with _as_matrices(kernels):
             super().__init__(kernels, learning_rate, weight_decay=0.05, ns_steps=4, adjust_lr_fn="match_rms_adamw")
 
-    def step(self, closure: None = None) -> None:
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None  # it needs the kernels in their own shape
         with _as_matrices(self.param_groups[0]["params"]):
             super().step()
+        return loss
 
 
 def muon_and_adam(parameters: Sequence[nn.Parameter], learning_rate: float) -> list[Optimizer]:
