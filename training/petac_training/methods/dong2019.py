@@ -87,7 +87,7 @@ class Training(Method):
                 [cross_entropy(self.discriminators[name](blanked[name]), as_real) for name in real]
             ).sum()
 
-        # A generator that meets its discriminator too early draws textures, and never learns where the lungs are.
+        # A generator that meets its discriminator too early draws textures in place of anatomy.
         contested = weights.adversarial and self.steps_done >= weights.steps_without_adversary
         terms = {"adversarial": weights.adversarial * adversarial_loss(fake, as_real=True)} if contested else {}
         for name, images, weight in consistencies:
