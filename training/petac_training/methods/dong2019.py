@@ -69,16 +69,31 @@ class Training(Method):
     def updates(self, batch: Batch) -> Iterator[tuple[str, dict[str, Tensor]]]:
         seen, weights = batch["seen"], self.settings
         real = {"ct": torch.where(seen > 0, batch["sct"], -1.0), "nac": batch["input"].clamp(-1, 1)}  # tanh's range
+
+        def consistency_terms(name: str, images: dict[str, Tensor], weight: float) -> dict[str, Tensor]:
+            terms = {}
+            for kind, share, distance in (
+                ("absolute", weights.absolute, absolute_error),
+                ("gradient", weights.gradient, gradient_magnitude_distance),
+            ):
+                distances = [distance(image, real[modality], seen) for modality, image in images.items()]
+                terms[f"{name}_{kind}"] = weight * share * torch.stack(distances).sum()
+            return terms
+
+        fake = {"ct": self.network(batch["input"])}
         if self.steps_done < weights.warm_up_steps:
-            yield "generators", self._warm_up_terms(self.network(batch["input"]), real["ct"], seen)
+            # An absolute error fills the lungs with water until they are more likely than not, and so learns them late.
+            fading = 1 - self.steps_done / weights.warm_up_steps
+            squared = WARM_UP_SQUARED * fading * ((fake["ct"].float() - real["ct"]).square() * seen).mean()
+            yield "generators", consistency_terms("synthetic", fake, weights.synthetic) | {"squared": squared}
             return
-        fake = {"ct": self.network(batch["input"]), "nac": self.inverse(real["ct"])}
-        consistencies = [("synthetic", fake, weights.synthetic)]
+        fake["nac"] = self.inverse(real["ct"])
+        consistencies = consistency_terms("synthetic", fake, weights.synthetic)
         # The paired loss goes first, to settle what is bright. From random weights the far heavier cycle loss often
         # locks in a negative image, which satisfies it just as well.
         if weights.cycle and self.steps_done >= weights.steps_without_cycle:
             cycled = {"ct": self.network(fake["nac"]), "nac": self.inverse(fake["ct"])}
-            consistencies.append(("cycle", cycled, weights.cycle))
+            consistencies |= consistency_terms("cycle", cycled, weights.cycle)
 
         def adversarial_loss(images: dict[str, Tensor], as_real: bool) -> Tensor:
             # Real and fake images are blanked alike, so that the edge of the CT's view gives a discriminator no clue.
@@ -90,30 +105,10 @@ class Training(Method):
         # A generator that meets its discriminator too early draws textures in place of anatomy.
         contested = weights.adversarial and self.steps_done >= weights.steps_without_adversary
         terms = {"adversarial": weights.adversarial * adversarial_loss(fake, as_real=True)} if contested else {}
-        for name, images, weight in consistencies:
-            for kind, share, distance in (
-                ("absolute", weights.absolute, absolute_error),
-                ("gradient", weights.gradient, gradient_magnitude_distance),
-            ):
-                both = distance(images["ct"], real["ct"], seen) + distance(images["nac"], real["nac"], seen)
-                terms[f"{name}_{kind}"] = weight * share * both
-        yield "generators", terms
+        yield "generators", terms | consistencies
         if contested:
             on_fake = adversarial_loss({name: image.detach() for name, image in fake.items()}, as_real=False)
             yield "discriminators", {"fake": on_fake, "real": adversarial_loss(real, as_real=True)}
-
-    def _warm_up_terms(self, sct: Tensor, ct: Tensor, seen: Tensor) -> dict[str, Tensor]:
-        """Return the CT's paired terms, and a squared error that fades.
-
-        An absolute error fills the lungs with water until they are more likely than not, and so learns them late.
-        """
-        weights = self.settings
-        fading = 1 - self.steps_done / weights.warm_up_steps
-        return {
-            "synthetic_absolute": weights.synthetic * weights.absolute * absolute_error(sct, ct, seen),
-            "synthetic_gradient": weights.synthetic * weights.gradient * gradient_magnitude_distance(sct, ct, seen),
-            "squared": WARM_UP_SQUARED * fading * ((sct.float() - ct).square() * seen).mean(),
-        }
 
     def errors(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
         hu_per_unit = (HOUNSFIELD.high_hu - HOUNSFIELD.low_hu) / 2
