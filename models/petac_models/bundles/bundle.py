@@ -24,7 +24,7 @@ from petac_models.patching.normalisation import Relative
 CARD_FILE, WEIGHTS_FILE, SAMPLE_FILE = "card.json", "model.onnx", "sample.npz"
 FILES = (WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE)
 SAMPLE_STEP = 3
-ESTIMATE_TOLERANCE = 0.25  # in %; a faint lesion moves by up to twice as much
+ESTIMATE_TOLERANCE = 0.25  # in %; a single peak can move by several times as much
 
 
 @dataclass(frozen=True)
